@@ -1,0 +1,1 @@
+"""Ready profiles, and the sample golden set that `ragmeter init` writes."""

@@ -1,0 +1,1 @@
+"""Reads users' tables, and turns them into cases."""

@@ -1,0 +1,1 @@
+"""A small RAG system to try ragmeter on."""

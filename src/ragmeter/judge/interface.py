@@ -1,0 +1,127 @@
+"""What a judge can be asked. Metrics know judges only through this module."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, ClassVar, Generic, Protocol, TypeVar
+
+from pydantic import JsonValue
+
+from ragmeter.records import Call, Record, Turn, Verdict
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+
+class Claims(Record):
+    claims: tuple[str, ...]
+    declines: bool = False
+
+
+class Verdicts(Record):
+    verdicts: tuple[Verdict, ...]  # one for each claim, in the claims' order
+
+
+class Relevancy(Record):
+    """Questions written from the answer alone or, from a judge that cannot write, a direct score."""
+
+    questions: tuple[str, ...] = ()
+    direct: float | None = None
+
+
+class Rating(Record):
+    reason: str
+    level: int  # position on the rubric, from 0
+
+
+Reply = TypeVar("Reply", bound=Record)
+
+
+class Request(Record, Generic[Reply]):
+    """A primitive with its inputs. Requests are values, so they can be cached, merged and sent to a worker."""
+
+    primitive: ClassVar[str]
+    reply_type: ClassVar[type[Record]]
+
+    question: str
+    history: tuple[Turn, ...] = ()
+
+
+class AskClaims(Request[Claims]):
+    primitive = "claims"
+    reply_type = Claims
+
+    text: str
+
+
+class AskSupport(Request[Verdicts]):
+    primitive = "support"
+    reply_type = Verdicts
+
+    claims: tuple[str, ...]  # never empty
+    sources: tuple[str, ...]  # never empty
+
+
+class AskRelevancy(Request[Relevancy]):
+    primitive = "questions"
+    reply_type = Relevancy
+
+    answer: str
+
+
+class AskRating(Request[Rating]):
+    primitive = "rating"
+    reply_type = Rating
+
+    criterion: str
+    steps: tuple[str, ...]
+    rubric: tuple[str, ...]  # worst first
+    answer: str
+    reference: str | None = None
+    sources: tuple[str, ...] = ()
+
+
+class Judge(Protocol):
+    @property
+    def identity(self) -> dict[str, JsonValue]:
+        """All that decides its replies, known before any call. It keys the cache, and decides which runs compare."""
+
+    async def ask(self, request: Request[Reply]) -> Reply:
+        """A validated reply. Raises JudgeFailure for this request alone, or CannotMeasure to stop the run."""
+
+    def facts(self) -> dict[str, JsonValue]:
+        """What it has learnt while working, such as the output mode, to record with the run."""
+
+    def notes(self) -> list[str]:
+        """What a reader of its scores should know, in sentences."""
+
+    async def aclose(self) -> None: ...
+
+
+class Embedder(Protocol):
+    @property
+    def identity(self) -> dict[str, JsonValue]: ...
+
+    async def embed(self, texts: Sequence[str]) -> "NDArray[np.float32]":
+        """A unit vector for each text, none of them blank, covering all of a long one. Raises as `Judge.ask` does."""
+
+    async def aclose(self) -> None: ...
+
+
+_listener: ContextVar[Callable[[Call], None] | None] = ContextVar("listener", default=None)
+
+
+def report_call(call: Call) -> None:
+    """Judges and embedders report every request that was served, usable or not, in the context of whoever asked."""
+    if listener := _listener.get():
+        listener(call)
+
+
+@contextmanager
+def listening(listener: Callable[[Call], None]) -> Iterator[None]:
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)

@@ -1,0 +1,1 @@
+"""The judge that is any OpenAI-compatible endpoint."""

@@ -1,0 +1,1 @@
+"""The metrics: arithmetic over a row's evidence."""

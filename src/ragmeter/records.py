@@ -1,0 +1,139 @@
+"""What is asked, answered and judged: case, answer, claim, verdict, score, row."""
+
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class Turn(Record):
+    role: str
+    content: str
+
+
+class Answer(Record):
+    """What the system under test gave for one case."""
+
+    response: str = ""
+    # None means that the reply held no such list. Whether that is "nothing found" is decided for the whole run.
+    retrieved_contexts: tuple[str, ...] | None = None
+    retrieved_ids: tuple[str, ...] | None = None
+    rephrased_query: str | None = None
+    error: str | None = None
+    model: str | None = None
+    started_at: float | None = None  # Unix time
+    latency: float | None = None  # seconds
+    first_token: float | None = None  # seconds
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+
+
+class Case(Record):
+    """One line of a golden set."""
+
+    id: str
+    user_input: str
+    references: tuple[str, ...] = ()  # alternatives: the best match counts
+    expected_ids: tuple[str, ...] = ()
+    category: str | None = None
+    group: str | None = None
+    history: tuple[Turn, ...] = ()
+    answerable: bool = True
+    labels: dict[str, float] = {}  # people's verdicts by metric; 1 is good
+    thresholds: dict[str, float] = {}  # this case's own pass marks, by metric
+    extra: dict[str, JsonValue] = {}  # the file's other columns
+    recorded: Answer | None = None
+
+    def fields(self) -> dict[str, JsonValue]:
+        """The case under the names that files and JSON output use."""
+        references: list[JsonValue] = list(self.references)
+        fields = self.model_dump(mode="json", exclude={"references", "extra", "recorded"})
+        fields["reference"] = references if len(references) > 1 else next(iter(references), None)
+        if self.recorded:
+            recorded = {"response", "retrieved_contexts", "retrieved_ids", "rephrased_query"}
+            fields |= self.recorded.model_dump(mode="json", include=recorded)
+        return fields | {name: value for name, value in self.extra.items() if name not in fields}
+
+
+class Verdict(Record):
+    """Whether some sources bear out one claim."""
+
+    claim: str
+    verdict: Literal["supported", "contradicted", "absent"]
+    reason: str = ""
+    sources: tuple[int, ...] = ()  # positions, from 0, of the sources that support or contradict it
+
+    @property
+    def supported(self) -> bool:
+        return self.verdict == "supported"
+
+
+class Score(Record):
+    """One metric on one row. It has a value only if its status is `scored`, and a reason if it is not."""
+
+    status: Literal["scored", "not_applicable", "failed"]
+    value: float | None = Field(default=None, ge=0, le=1)
+    reason: str | None = None
+    details: dict[str, JsonValue] = {}
+
+    @classmethod
+    def of(cls, value: float, reason: str | None = None, **details: JsonValue) -> Self:
+        return cls(status="scored", value=value, reason=reason, details=details)
+
+    @classmethod
+    def not_applicable(cls, reason: str) -> Self:
+        return cls(status="not_applicable", reason=reason)
+
+    @classmethod
+    def failed(cls, reason: str, raw_reply: str | None = None) -> Self:
+        return cls(status="failed", reason=reason, details={} if raw_reply is None else {"raw_reply": raw_reply})
+
+
+class Call(Record):
+    """One request that a judge or an embedding model really served. A cache hit is no call."""
+
+    primitive: str
+    model: str  # as answered
+    started_at: float  # Unix time
+    ended_at: float
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    cost: float | None = None  # None without prices
+    error: str | None = None
+    metric: str | None = None  # the metric that asked first
+
+
+Check = Literal[
+    "answer_vs_chunks", "reference_vs_chunks", "answer_vs_reference", "reference_vs_answer", "reference_vs_sentences"
+]
+
+
+class Row(Record):
+    """One case, asked once, with all that was found about the answer."""
+
+    position: int  # in the run, from 0
+    case: Case
+    repeat: int = 0
+    answer: Answer
+    declined: bool | None = None  # None if no metric needed to know
+    scores: dict[str, Score] = {}
+    verdicts: dict[Check, tuple[Verdict, ...]] = {}
+    calls: tuple[Call, ...] = ()
+    diagnosis: str = "unmeasured"
+    trace_id: str | None = None
+
+    def fields(self) -> dict[str, JsonValue]:
+        """The row as JSON output shows it."""
+        own = self.model_dump(mode="json", exclude={"case", "answer", "calls"})
+        return self.case.fields() | self.answer.model_dump(mode="json") | own
+
+
+class Finding(Record):
+    """One result of trying a service with `ragmeter check`."""
+
+    subject: str  # sut, judge, embeddings, ...
+    level: Literal["ok", "warning", "problem", "down"]
+    message: str

@@ -1,0 +1,94 @@
+"""What the sections of a profile share. Each part of the library declares its own section."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
+
+from ragmeter.errors import InputError
+from ragmeter.text import suggestion
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            for key in given:
+                if key not in cls.model_fields:
+                    raise ValueError(f"unknown key `{key}`. {suggestion(str(key), cls.model_fields)}")
+        return given
+
+
+def profile_folder(info: ValidationInfo) -> Path:
+    """Where relative paths start: at the profile, or in the working directory if there is no file."""
+    folder: Path = (info.context or {}).get("folder", Path.cwd())
+    return folder
+
+
+def _from_profile(path: Path, info: ValidationInfo) -> Path:
+    return profile_folder(info) / path.expanduser()
+
+
+def _http_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.username or parts.password:
+        raise ValueError("the URL holds a password, which would be stored. Name it with `api_key_env` or `headers_env`")
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError(f"`{url}` is not a URL. Write it like http://localhost:8000/v1")
+    return url
+
+
+ProfilePath = Annotated[Path, AfterValidator(_from_profile)]
+Url = Annotated[str, AfterValidator(_http_url)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def secret(variable: str, purpose: str) -> str:
+    """Reads a secret at the moment of use, so that no settings object ever holds one."""
+    value = os.environ.get(variable, "").strip()
+    if not value:
+        raise InputError(f"The environment variable {variable} is not set. Set it to {purpose}.")
+    if not (value.isascii() and value.isprintable()):
+        raise InputError(f"The environment variable {variable} holds a line break or a non-ASCII character. Mend it.")
+    return value
+
+
+class Access(Section):
+    """How a service knows its caller."""
+
+    api_key_env: str | None = Field(default=None, description="The environment variable that holds the key.")
+    headers: dict[str, str] = Field(default={}, description="Extra headers. They are stored, so keep secrets out.")
+    headers_env: dict[str, str] = Field(
+        default={}, description="Secret headers: each header's name, and the environment variable with its value."
+    )
+
+    def api_key(self) -> str | None:
+        return secret(self.api_key_env, "the API key") if self.api_key_env else None
+
+    def extra_headers(self) -> dict[str, str]:
+        hidden = {name: secret(variable, f"the `{name}` header") for name, variable in self.headers_env.items()}
+        return self.headers | hidden
+
+    def redact(self, text: str) -> str:
+        """Servers echo keys in their errors, and errors are stored."""
+        for variable in (self.api_key_env, *self.headers_env.values()):
+            value = os.environ.get(variable or "", "").strip()
+            for form in (value, value.rpartition(" ")[2]):  # with and without "Bearer "
+                if form:
+                    text = text.replace(form, "[secret]")
+        return text
+
+
+class Endpoint(Access):
+    """A service that ragmeter calls for every row."""
+
+    concurrency: int = Field(default=4, ge=1, description="Requests at once.")
+    requests_per_minute: float | None = Field(default=None, gt=0, description="A limit on requests.")
+    tokens_per_minute: float | None = Field(default=None, gt=0, description="A limit on tokens.")
+    timeout: float = Field(default=120, gt=0, description="Seconds that one request may take.")
+    retries: int = Field(default=5, ge=0, description="Further tries after a 429, a 5xx or a lost connection.")
