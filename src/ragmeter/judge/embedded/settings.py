@@ -14,3 +14,7 @@ class EmbeddedJudgeSettings(Section):
     model: str = Field(
         default="cross-encoder/nli-deberta-v3-small", description="An NLI model: its name on the hub, or a folder."
     )
+    embedding_model: str = Field(
+        default=DEFAULT_EMBEDDING_MODEL,
+        description="A sentence embedding model that finds evidence and scores relevancy: a hub name, or a folder.",
+    )

@@ -1,0 +1,65 @@
+"""The judge that needs no key: rules, an NLI model and sentence embeddings."""
+
+from typing import cast
+
+from pydantic import JsonValue
+
+from ragmeter.errors import JudgeFailure
+from ragmeter.judge.embedded.claims import find_claims
+from ragmeter.judge.embedded.hub import shared
+from ragmeter.judge.embedded.nli import NliModel
+from ragmeter.judge.embedded.relevancy import score_relevancy
+from ragmeter.judge.embedded.settings import EmbeddedJudgeSettings
+from ragmeter.judge.embedded.support import check_support
+from ragmeter.judge.embedded.vectors import VectorModel
+from ragmeter.judge.embedded.worker import Worker
+from ragmeter.judge.interface import AskClaims, AskRelevancy, AskSupport, Relevancy, Reply, Request, Verdicts
+from ragmeter.records import Record
+
+# Raise this with any change that can alter a reply: it keys the cache, and decides which runs compare.
+RULES_VERSION = 1
+
+
+class EmbeddedJudge:
+    def __init__(self, settings: EmbeddedJudgeSettings) -> None:
+        self._settings = settings
+        self._worker = Worker()
+
+    @property
+    def identity(self) -> dict[str, JsonValue]:
+        return self._settings.model_dump(mode="json") | {"rules": RULES_VERSION}
+
+    def load(self) -> None:
+        """Loads the models now, so that a fault shows before any work. Blocks, and may be called from any thread."""
+        self._nli()
+        self._vectors()
+
+    async def ask(self, request: Request[Reply]) -> Reply:
+        reply = await self._worker.run(
+            lambda: self._reply(request), primitive=request.primitive, model=self._settings.model
+        )
+        return cast(Reply, reply)
+
+    def facts(self) -> dict[str, JsonValue]:
+        return {}
+
+    def notes(self) -> list[str]:
+        return ["The embedded judge cannot write questions, so it scores answer relevancy directly."]
+
+    async def aclose(self) -> None:
+        """The models stay loaded for the next run in this process."""
+
+    def _reply(self, request: Request[Reply]) -> Record:
+        if isinstance(request, AskClaims):
+            return find_claims(request.text)
+        if isinstance(request, AskSupport):
+            return Verdicts(verdicts=check_support(request, self._nli(), self._vectors()))
+        if isinstance(request, AskRelevancy):
+            return Relevancy(direct=score_relevancy(request, self._vectors()))
+        raise JudgeFailure("Rating by a criterion needs an LLM judge. Set `base_url` and `model` under [judge].")
+
+    def _nli(self) -> NliModel:
+        return shared(NliModel, self._settings.model, "The embedded judge")
+
+    def _vectors(self) -> VectorModel:
+        return shared(VectorModel, self._settings.embedding_model, "The embedded judge")
