@@ -1,10 +1,169 @@
 """The `[sut]` section of a profile."""
 
-from pydantic import Field
+import re
+import tomllib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
 
-from ragmeter.settings import Endpoint, Url
+from pydantic import (
+    AfterValidator,
+    Field,
+    JsonValue,
+    ValidationInfo,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
+
+from ragmeter.settings import Endpoint, Section, Url, profile_folder
+from ragmeter.text import suggestion
+
+_PRESETS = Path(__file__).with_name("presets")
+
+# A function has no reason to imitate OpenAI, so it may also return the names that a dataset uses.
+_FUNCTION_PATHS = {
+    "response": "not_null(response, answer, choices[0].message.content)",
+    "retrieved_contexts": "not_null(retrieved_contexts, contexts)[].not_null(text, content, page_content, @)",
+    "retrieved_ids": "retrieved_ids || not_null(retrieved_contexts, contexts)[].id",
+}
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in _PRESETS.glob("*.toml"))
+
+
+def read_preset(name: str) -> dict[str, Any]:
+    """A preset holds keys of `[sut]`, and two tables of its own: `when_streaming`, and `example` for `init`."""
+    if name not in preset_names():
+        raise ValueError(f"there is no preset `{name}`. {suggestion(name, preset_names())}")
+    return tomllib.loads((_PRESETS / f"{name}.toml").read_text(encoding="utf-8"))
+
+
+def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
+    """Merges tables at every depth. Anything else in `top` replaces what is in `base`."""
+    merged = dict(base)
+    for key, value in top.items():
+        below = merged.get(key)
+        merged[key] = overlay(below, value) if isinstance(below, dict) and isinstance(value, dict) else value
+    return merged
+
+
+def _jmespath(expression: str) -> str:
+    from ragmeter.sut.query import Query
+
+    Query(expression)
+    return expression
+
+
+def _regex(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"`{pattern}` is not a regular expression: {error}") from None
+    return pattern
+
+
+Expression = Annotated[str, AfterValidator(_jmespath)]
+
+
+class Paths(Section):
+    """Where things are in a reply, in JMESPath. An empty path is not looked for."""
+
+    response: Expression = Field(default="choices[0].message.content", description="The answer.")
+    retrieved_contexts: Expression = Field(
+        default="retrieved_contexts[].text", description="The texts of the chunks, best first."
+    )
+    retrieved_ids: Expression = Field(default="retrieved_contexts[].id", description="Each chunk's document id.")
+    rephrased_query: Expression = Field(default="rephrased_query", description="The query that was searched for.")
+    error: Expression = Field(default="error", description="Anything found here fails the row.")
+    model: Expression = Field(default="model", description="The model that answered.")
+    prompt_tokens: Expression = Field(default="usage.prompt_tokens", description="Tokens read.")
+    completion_tokens: Expression = Field(default="usage.completion_tokens", description="Tokens written.")
+    delta: Expression = Field(
+        default="choices[0].delta.content", description="In each event of a stream: the next piece of the answer."
+    )
+    replace: Expression = Field(default="", description="In each event of a stream: text that replaces the answer.")
+    done: Expression = Field(
+        default="choices[0].finish_reason || done",
+        description="In each event of a stream: the sign, like `[DONE]`, that it is complete. Empty if there is none.",
+    )
+
+
+class Override(Section):
+    """Changes to the request."""
+
+    route: str | None = Field(default=None, description="Another route.")
+    model: str | None = Field(default=None, description="Another model.")
+    headers: dict[str, str] = Field(default={}, description="Further headers.")
+    body: dict[str, JsonValue] = Field(default={}, description="Further body fields, or a function's arguments.")
 
 
 class SutSettings(Endpoint):
-    base_url: Url | None = Field(default=None, description="An OpenAI-compatible API.")
+    preset: str | None = Field(default=None, description="A known RAG server. The keys beside it override its own.")
+    base_url: Url | None = Field(default=None, description="The system's API, by default OpenAI-compatible.")
+    route: str | None = Field(
+        default=None, description="What follows `base_url`: `chat/completions`, or nothing if there is a `request`."
+    )
     model: str | None = Field(default=None, description="The model's name at that API.")
+    stream: bool = Field(default=False, description="Asks for a stream, which gives the time to the first token.")
+    request: dict[str, JsonValue] | None = Field(
+        default=None,
+        description="The JSON body for an API that is not OpenAI-shaped, with `{question}`, `{history}`, "
+        "`{messages}`, `{model}` and `{stream}`.",
+    )
+    body: dict[str, JsonValue] = Field(default={}, description="Further body fields, or a function's arguments.")
+    function: str | Callable[..., Any] | None = Field(
+        default=None, description="A Python function to ask instead of an API: `module:name` or `file.py:name`."
+    )
+    paths: Paths = Field(default_factory=Paths, description="Where things are in a reply.")
+    error_pattern: Annotated[str, AfterValidator(_regex)] = Field(
+        default="", description="A regular expression. An answer in which it is found is an error, and fails its row."
+    )
+    without_rephrase: Override | None = Field(
+        default=None, description="What makes the system search for the question as it was asked."
+    )
+    retries: int = Field(
+        default=2, ge=0, description="Further tries after a 5xx or a lost connection. A 429 gets twice as many."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_from_preset(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        if not isinstance(given.get("preset"), str):
+            return overlay({"paths": _FUNCTION_PATHS}, given) if given.get("function") else given
+        preset = read_preset(given["preset"])
+        del preset["example"]
+        when_streaming = preset.pop("when_streaming", {})
+        if given.get("stream", preset.get("stream")):
+            preset = overlay(preset, when_streaming)
+        if "request" in given:  # a template is a whole: `body` is there for additions
+            preset.pop("request", None)
+        return overlay(preset, given)
+
+    @field_validator("function", mode="plain")
+    @classmethod
+    def _locate_function(cls, function: Any, info: ValidationInfo) -> Any:
+        if function is None or callable(function):
+            return function
+        source, _, name = str(function).rpartition(":")
+        if not source or not all(part.isidentifier() for part in name.split(".")):
+            raise ValueError(f"`{function}` names no function. Write it like my_app.rag:answer or rag.py:answer")
+        return f"{profile_folder(info) / Path(source).expanduser()}:{name}" if source.endswith(".py") else function
+
+    @field_serializer("function", when_used="json")
+    def _name_function(self, function: Any) -> str | None:
+        if not callable(function):
+            return function and str(function)
+        named = function if hasattr(function, "__qualname__") else type(function)
+        return f"{named.__module__}:{named.__qualname__}"
+
+    @model_validator(mode="after")
+    def _name_one_system(self) -> Self:
+        if self.base_url is None and self.function is None:
+            raise ValueError("set `base_url` or `function`. To score recorded answers, delete the section")
+        if self.base_url is not None and self.function is not None:
+            raise ValueError("both `base_url` and `function` are set. Keep one")
+        return self

@@ -1,0 +1,107 @@
+"""Asks the system under test, within its limits. A row's failure is an answer with an error, not an exception."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Mapping
+from types import MappingProxyType
+
+from pydantic import JsonValue
+
+from ragmeter.errors import CannotMeasure, InputError
+from ragmeter.limits import Limiter, backoff
+from ragmeter.records import Answer, Case
+from ragmeter.sut.function import FunctionSystem
+from ragmeter.sut.http import HttpSystem, Throttled, TryAgain, Unreachable
+from ragmeter.sut.reading import Reader
+from ragmeter.sut.settings import Override, SutSettings
+from ragmeter.sut.wire import BadReply, Document, Stream
+from ragmeter.text import printable, shorten
+
+NO_FACTS: Mapping[str, JsonValue] = MappingProxyType({})
+_LONGEST_WAIT = 120.0
+_CHARACTERS_PER_TOKEN = 4
+
+
+def open_sut(settings: SutSettings, facts: Mapping[str, JsonValue] = NO_FACTS) -> "Sut":
+    """Sends nothing. Raises InputError for a missing secret, a function that is not there or a bad placeholder."""
+    return Sut(settings, facts)
+
+
+class Sut:
+    """Use it on one event loop."""
+
+    def __init__(self, settings: SutSettings, facts: Mapping[str, JsonValue]) -> None:
+        kind = HttpSystem if settings.function is None else FunctionSystem
+        self._settings = settings
+        self._system = kind(settings, facts, Override())
+        self._without_rephrase = kind(settings, facts, settings.without_rephrase) if settings.without_rephrase else None
+        self._reader = Reader(settings)
+        self._limiter = Limiter(settings)
+        self.url: str | None = self._system.url
+
+    async def ask(self, case: Case, *, traceparent: str | None = None, without_rephrase: bool = False) -> Answer:
+        """Raises CannotMeasure only where no later row would fare better: a refused key, an unknown model, an outage."""
+        answer, _ = await self.exchange(case, traceparent=traceparent, without_rephrase=without_rephrase)
+        return answer
+
+    async def exchange(
+        self, case: Case, *, traceparent: str | None = None, without_rephrase: bool = False
+    ) -> tuple[Answer, Document | Stream | None]:
+        """The answer, and the reply that it was read from if one could be decoded."""
+        system = self._without_rephrase if without_rephrase else self._system
+        if system is None:
+            raise InputError("The profile does not say how to ask without the rephrase. Add [sut.without_rephrase].")
+        if case.history and not system.takes_history:
+            cure = (
+                "Put {history} or {messages} in sut.request" if self.url else "Give the function a `history` argument"
+            )
+            return Answer(error=f"the case has a history, which the system would not be sent. {cure}"), None
+        reply = None
+        for attempt in itertools.count():
+            try:
+                async with self._limiter.slot(_estimate_tokens(case)):
+                    started_at = time.time()
+                    reply, latency = await system.send(case, traceparent)
+                answer = self._reader.read(reply).model_copy(update={"started_at": started_at, "latency": latency})
+            except TimeoutError:
+                reason = f"timed out after {self._settings.timeout:g} s (sut.timeout)"
+                answer = Answer(error=reason, started_at=started_at)
+            except BadReply as failure:
+                if isinstance(failure, TryAgain) and await self._wait_to_retry(failure, attempt):
+                    continue
+                answer = Answer(error=self._describe(failure), started_at=started_at)
+            break
+        return answer, reply
+
+    async def aclose(self) -> None:
+        await self._system.aclose()
+        if self._without_rephrase:
+            await self._without_rephrase.aclose()
+
+    async def _wait_to_retry(self, failure: TryAgain, attempt: int) -> bool:
+        throttled = isinstance(failure, Throttled)
+        wait = backoff(attempt) if failure.wait is None else failure.wait
+        if wait > _LONGEST_WAIT:
+            raise CannotMeasure(
+                f"The system at {self.url} asks for a pause of {wait:,.0f} s ({self._describe(failure)}). Try again then."
+            )
+        if attempt >= self._settings.retries * (2 if throttled else 1):
+            if isinstance(failure, Unreachable):
+                raise CannotMeasure(
+                    f"Cannot reach the system at {self.url} ({self._describe(failure)}). Start it, or mend sut.base_url."
+                )
+            return False
+        if throttled:
+            self._limiter.pause(wait)
+        else:
+            await asyncio.sleep(wait)
+        return True
+
+    def _describe(self, failure: BadReply) -> str:
+        said = shorten(self._settings.redact(failure.said))
+        return printable(f"{failure}: {said}" if said else str(failure))
+
+
+def _estimate_tokens(case: Case) -> int:
+    return (len(case.user_input) + sum(len(turn.content) for turn in case.history)) // _CHARACTERS_PER_TOKEN + 1

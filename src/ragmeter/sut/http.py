@@ -1,0 +1,202 @@
+"""Asks a system over HTTP."""
+
+import asyncio
+import json
+import re
+import time
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+import httpx
+
+from ragmeter.errors import CannotMeasure, InputError
+from ragmeter.limits import retry_after
+from ragmeter.records import Case
+from ragmeter.sut.settings import Override, SutSettings, overlay
+from ragmeter.sut.template import case_values, fill, fill_text, placeholders
+from ragmeter.sut.wire import BadReply, Body, Document, Stream
+from ragmeter.text import printable, shorten
+
+LARGEST_REPLY = 32 * 2**20
+_MOST_REDIRECTS = 3
+_ENDS_WITH_DONE = re.compile(rb"\ndata: ?\[DONE\]\s*\Z")
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_UNKNOWN_MODEL = re.compile(
+    r"model_not_found|DeploymentNotFound|(unknown|invalid|no such) model"
+    r"|\bmodel\b( \S+)? (was |is )?(not found|does not exist)",
+    re.IGNORECASE,
+)
+
+
+class TryAgain(BadReply):
+    """A failure that may pass."""
+
+    def __init__(self, reason: str, said: str = "", wait: float | None = None) -> None:
+        super().__init__(reason, said)
+        self.wait = wait
+
+
+class Throttled(TryAgain):
+    """A 429, which is about the endpoint and not about one question."""
+
+
+class Unreachable(TryAgain):
+    """The question never arrived, so the failure says nothing about it."""
+
+
+class HttpSystem:
+    def __init__(self, settings: SutSettings, facts: Mapping[str, Any], override: Override) -> None:
+        self._settings = settings
+        model = override.model or settings.model
+        self._values = {**facts, "model": model and fill_text(model, facts, "sut.model"), "stream": settings.stream}
+        self.url = _url(settings, override, self._values)
+        self._headers = _headers(settings, override, self._values)
+        chat = ({"model": "{model}"} if model else {}) | {"messages": "{messages}", "stream": "{stream}"}
+        self._body = overlay(overlay(settings.request or chat, settings.body), override.body)
+        self._encode(Case(id="", user_input=""))  # so that an unfilled placeholder is refused before any question
+        used = placeholders(self._body)
+        if not used & {"question", "messages"}:
+            raise InputError("sut.request would not send the question. Put {question} or {messages} in it.")
+        self.takes_history = bool(used & {"history", "messages"})
+        self._client: httpx.AsyncClient | None = None
+
+    async def send(self, case: Case, traceparent: str | None) -> tuple[Document | Stream, float]:
+        """The reply, and the seconds that it took."""
+        if self._client is None:
+            unlimited = httpx.Limits(max_connections=None, max_keepalive_connections=self._settings.concurrency)
+            self._client = httpx.AsyncClient(timeout=None, limits=unlimited)
+        headers = self._headers | ({"traceparent": traceparent} if traceparent else {})
+        request = httpx.Request("POST", self.url, headers=headers, content=self._encode(case))
+        started = time.perf_counter()
+        try:
+            async with asyncio.timeout(self._settings.timeout):
+                response, body = await self._exchange(self._client, request, started)
+        except (httpx.ConnectError, httpx.ProxyError) as error:
+            raise Unreachable("no connection", str(error)) from None
+        except httpx.TransportError as error:
+            raise TryAgain("the connection was lost", str(error)) from None
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            raise BadReply("the reply cannot be read", str(error)) from None
+        seconds = time.perf_counter() - started
+        if not response.is_success:
+            raise self._failure(response, body.text())
+        return body.decode(), seconds
+
+    async def aclose(self) -> None:
+        if self._client:
+            await self._client.aclose()
+            self._client = None
+
+    def _encode(self, case: Case) -> bytes:
+        return json.dumps(fill(self._body, self._values | case_values(case), "The request in [sut]")).encode()
+
+    async def _exchange(
+        self, client: httpx.AsyncClient, request: httpx.Request, started: float
+    ) -> tuple[httpx.Response, Body]:
+        for _ in range(_MOST_REDIRECTS + 1):
+            response = await client.send(request, stream=True)
+            try:
+                body = await _receive(response, started)
+            finally:
+                await response.aclose()
+            # Only these two redirects keep the body, and the key must not leave the origin that the profile names.
+            onward = response.next_request
+            if response.status_code not in (307, 308) or not onward or _origin(onward) != _origin(request):
+                break
+            request = onward
+        return response, body
+
+    def _failure(self, response: httpx.Response, text: str) -> Exception:
+        status, said = response.status_code, _message(text)
+        reason = f"HTTP {status}"
+        if status in (401, 403):
+            variable = self._settings.api_key_env
+            return self._stop(status, said, f"Check the key in {variable}." if variable else "Set sut.api_key_env.")
+        if status in (402, 429) and "insufficient_quota" in text:
+            return self._stop(status, said, "Its quota is spent: raise it.")
+        if status in (400, 404, 422) and _UNKNOWN_MODEL.search(text):
+            return self._stop(status, said, "Check sut.model.")
+        if status == 429:
+            return Throttled(reason, said, retry_after(response.headers))
+        if status >= 500:
+            return TryAgain(reason, said, retry_after(response.headers))
+        if response.is_redirect:
+            reason += ", a redirect that is not followed. If it is right, put it in sut.base_url"
+            return BadReply(reason, response.headers.get("location", ""))
+        if status in (404, 405):
+            reason += f" from {self.url} (check sut.base_url and sut.route)"
+        return BadReply(reason, said)
+
+    def _stop(self, status: int, said: str, cure: str) -> CannotMeasure:
+        quoted = printable(shorten(self._settings.redact(said)))
+        return CannotMeasure(f"The system at {self.url} answers HTTP {status}{quoted and f' ({quoted})'}. {cure}")
+
+
+async def _receive(response: httpx.Response, started: float) -> Body:
+    body = Body(response.headers.get("content-type", ""))
+    async for piece in response.aiter_bytes():
+        body.add(piece, time.perf_counter() - started)
+        if len(body.content) > LARGEST_REPLY:
+            raise BadReply(f"the reply is larger than {LARGEST_REPLY // 2**20} MB")
+        if _ENDS_WITH_DONE.search(body.content[-32:]):  # some servers then hold the connection open
+            break
+    return body
+
+
+def _origin(request: httpx.Request) -> tuple[str, str, int | None]:
+    return request.url.scheme, request.url.host, request.url.port
+
+
+def _message(text: str) -> str:
+    """The message in an error body of one of the usual shapes, or else the body."""
+    try:
+        body = json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+    match body:
+        case {"error": {"message": str(said)}} | {"error": str(said)} | {"detail": str(said)} | {"message": str(said)}:
+            return said
+    return text
+
+
+def _url(settings: SutSettings, override: Override, values: Mapping[str, Any]) -> str:
+    def filled(template: str, place: str) -> str:
+        return fill_text(template, values, place, _url_part)
+
+    usual = settings.route if settings.route is not None else "" if settings.request else "chat/completions"
+    base, _, query = filled(settings.base_url or "", "sut.base_url").partition("?")
+    usual = filled(usual, "sut.route").strip("/")
+    route = usual if override.route is None else filled(override.route, "sut.without_rephrase.route").strip("/")
+    if usual and urlsplit(base).path.rstrip("/").endswith(f"/{usual}"):  # people paste the whole address
+        base = base.rstrip("/").removesuffix(usual)
+    url = f"{base.rstrip('/')}/{route}" if route else base
+    if query:
+        url += ("&" if "?" in url else "?") + query
+    try:
+        httpx.URL(url)
+        _ = urlsplit(url).port
+    except (httpx.InvalidURL, ValueError) as error:
+        raise InputError(f"sut.base_url gives `{printable(url)}`, which is not a URL: {error}.") from None
+    return url
+
+
+def _url_part(value: str) -> str:
+    if value in (".", ".."):
+        raise InputError(f"`{value}` cannot fill a placeholder in the system's URL. Give the index another version.")
+    return quote(value, safe="")
+
+
+def _headers(settings: SutSettings, override: Override, values: Mapping[str, Any]) -> dict[str, str]:
+    # Compression would hold back a stream's first token.
+    headers = {"content-type": "application/json", "accept": "*/*", "accept-encoding": "identity"}
+    headers["user-agent"] = "ragmeter"
+    if key := settings.api_key():
+        headers["authorization"] = f"Bearer {key}"
+    given = settings.extra_headers() | override.headers
+    for name, value in given.items():
+        text = value if name in settings.headers_env else fill_text(value, values, f"The header `{name}` in [sut]")
+        if not (_HEADER_NAME.fullmatch(name) and text.isascii() and text.isprintable()):
+            raise InputError(f"The header `{printable(name)}` in [sut] has a character that HTTP forbids. Use ASCII.")
+        headers[name.lower()] = text.strip()
+    return headers

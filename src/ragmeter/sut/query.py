@@ -1,0 +1,63 @@
+"""JMESPath that keeps parallel lists in step."""
+
+from typing import Any
+
+import jmespath
+from jmespath.exceptions import JMESPathError
+from jmespath.functions import Functions
+from jmespath.visitor import TreeInterpreter
+
+Node = dict[str, Any]
+
+
+class _Interpreter(TreeInterpreter):
+    def visit_whole_projection(self, node: Node, value: Any) -> list[Any] | None:
+        source, field = node["children"]
+        items = self.visit(source, value)
+        return [self.visit(field, item) for item in items] if isinstance(items, list) else None
+
+
+_INTERPRETER = _Interpreter()
+
+
+def _keep_gaps(node: Node) -> Node:
+    """Rewrites the projection that yields the result, so that it keeps a null for an item that lacks the field."""
+    match node["type"], node["children"]:
+        case "projection", _:
+            return node | {"type": "whole_projection"}
+        case "filter_projection", [source, field, condition]:
+            chosen = node | {"children": [source, {"type": "identity", "children": []}, condition]}
+            return {"type": "whole_projection", "children": [chosen, field]}
+        case "pipe", [source, last]:
+            return node | {"children": [source, _keep_gaps(last)]}
+        case "or_expression", [first, last]:
+            return node | {"children": [first, _keep_gaps(last)]}
+    return node
+
+
+def _check_functions(node: Node) -> None:
+    if node["type"] == "function_expression" and node["value"] not in Functions.FUNCTION_TABLE:
+        raise ValueError(f"JMESPath has no function `{node['value']}`")
+    for child in node["children"]:
+        if isinstance(child, dict):
+            _check_functions(child)
+
+
+class Query:
+    """A compiled path. An empty one finds nothing."""
+
+    def __init__(self, expression: str) -> None:
+        self.expression = expression
+        try:
+            self._tree: Any = jmespath.compile(expression or "`null`").parsed
+        except JMESPathError:
+            raise ValueError(f"`{expression}` is not JMESPath. Write it like sources[].text") from None
+        _check_functions(self._tree)
+        self._tree_with_gaps = _keep_gaps(self._tree)
+
+    def find(self, reply: Any) -> Any:
+        return _INTERPRETER.visit(self._tree, reply)
+
+    def find_each(self, reply: Any) -> Any:
+        """Plain `chunks[].id` skips a chunk with no id, which would give every later chunk its neighbour's id."""
+        return _INTERPRETER.visit(self._tree_with_gaps, reply)

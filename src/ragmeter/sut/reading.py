@@ -1,0 +1,179 @@
+"""From a decoded reply to an Answer, by the profile's paths."""
+
+import re
+from typing import Any
+
+from jmespath.exceptions import JMESPathError
+
+from ragmeter.records import Answer
+from ragmeter.sut.query import Query
+from ragmeter.sut.settings import Paths, SutSettings
+from ragmeter.sut.wire import BadReply, Document, Stream
+from ragmeter.text import count, encodable
+
+_USUAL_CHUNKS = Paths.model_fields["retrieved_contexts"].default
+_KINDS = {dict: "an object", list: "a list", str: "text", bool: "true or false", type(None): "null"}
+
+
+def kind_of(value: Any) -> str:
+    return _KINDS.get(type(value), "a number")
+
+
+def as_one(reply: Document | Stream) -> Any:
+    """What the paths search. A stream's events are merged into one reply, which also lists them as `events`."""
+    if isinstance(reply, Document):
+        return reply.data
+    merged: dict[str, Any] = {}
+    for event in reply.events:
+        if isinstance(event.data, dict):
+            merged = _merge(merged, _as_message(event.data))
+    return merged | {"events": [event.data for event in reply.events]}
+
+
+def _as_message(event: dict[str, Any]) -> dict[str, Any]:
+    """Lets a path written for OpenAI's `message` find the same field in a `delta`."""
+    match event:
+        case {"choices": [{"delta": dict() as delta} as choice, *_]}:
+            fields = {key: value for key, value in delta.items() if key != "content"}
+            return event | {"choices": [choice | {"message": _merge(choice.get("message"), fields)}]}
+    return event
+
+
+def _merge(old: Any, new: Any, key: str = "") -> Any:
+    """The later value wins, unless it is empty: servers repeat a field, empty, in every later event."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return old | {name: _merge(old.get(name), value, name) for name, value in new.items()}
+    if key == "choices" and old and new and isinstance(old, list) and isinstance(new, list):
+        return [_merge(old[0], new[0])]
+    return old if old is not None and new in (None, "", [], {}) else new
+
+
+class Reader:
+    def __init__(self, settings: SutSettings) -> None:
+        self._paths = {name: Query(expression) for name, expression in settings.paths}
+        self._error_pattern = re.compile(settings.error_pattern) if settings.error_pattern else None
+
+    def read(self, reply: Document | Stream) -> Answer:
+        """Raises BadReply rather than return an answer that may be partial or misread."""
+        try:
+            return self._read(reply)
+        except RecursionError:
+            raise BadReply("the reply is nested too deeply") from None
+
+    def _read(self, reply: Document | Stream) -> Answer:
+        whole = as_one(reply)
+        response, first_token = self._streamed_text(reply) if isinstance(reply, Stream) else (None, None)
+        if error := self._find("error", whole):
+            raise BadReply("the system reports an error", (response or whole) if error is True else error)
+        if isinstance(reply, Stream):
+            self._check_complete(reply, whole, has_pieces=response is not None)
+        if response is None:
+            response = self._text("response", whole)
+        if response is None:
+            raise BadReply(f"the reply has no answer at {self._place('response')}", whole)
+        if self._error_pattern and self._error_pattern.search(response):
+            raise BadReply("the answer is an error message", response)
+        chunks = self._chunks(whole)
+        model = self._find("model", whole)
+        return Answer(
+            response=_joined_surrogates(response),
+            retrieved_contexts=chunks,
+            retrieved_ids=self._ids(whole, chunks),
+            rephrased_query=self._query(whole),
+            model=encodable(model) if model and isinstance(model, str) else None,
+            first_token=first_token,
+            prompt_tokens=self._tokens("prompt_tokens", whole),
+            completion_tokens=self._tokens("completion_tokens", whole),
+        )
+
+    def _streamed_text(self, stream: Stream) -> tuple[str | None, float | None]:
+        pieces: list[str] = []
+        first_token = None
+        for event in stream.events:
+            if (piece := self._text("replace", event.data)) is not None:
+                pieces = [piece]
+            elif (piece := self._text("delta", event.data)) is not None:
+                pieces.append(piece)
+            if piece and first_token is None:
+                first_token = event.seconds
+        return "".join(pieces) if pieces else None, first_token
+
+    def _check_complete(self, stream: Stream, whole: Any, has_pieces: bool) -> None:
+        events = [event.data for event in stream.events]
+        needs_end = self._paths["done"].expression and not stream.said_done
+        if needs_end and not any(self._find("done", event) for event in reversed(events)):
+            reason = f"the stream was cut off: it has no [DONE], and no event matches {self._place('done')}"
+            raise BadReply(reason, events[-1] if events else "")
+        if not has_pieces and sum(bool(self._find("response", event)) for event in events) > 1:
+            raise BadReply(f"the answer comes in pieces, but not at {self._place('delta')}", whole)
+
+    def _chunks(self, whole: Any) -> tuple[str, ...] | None:
+        found = self._list("retrieved_contexts", whole)
+        if found is None:
+            return None
+        if found and all(text is None for text in found):
+            usual = self._paths["retrieved_contexts"].expression == _USUAL_CHUNKS
+            if not (usual and all(isinstance(text, str) for text in whole["retrieved_contexts"])):
+                reason = f"the reply lists {count(len(found), 'chunk')}, but no text is at"
+                raise BadReply(f"{reason} {self._place('retrieved_contexts')}", whole)
+            found = whole["retrieved_contexts"]
+        return self._texts("retrieved_contexts", found, (str,))
+
+    def _ids(self, whole: Any, chunks: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        found = self._list("retrieved_ids", whole)
+        if found is None or ((found or chunks) and all(id_ is None for id_ in found)):
+            return None
+        if chunks is not None and len(found) != len(chunks):
+            raise BadReply(
+                f"the reply has {count(len(chunks), 'chunk')} but {count(len(found), 'id')} "
+                f"at {self._place('retrieved_ids')}. It needs one for each chunk"
+            )
+        return self._texts("retrieved_ids", found, (str, int))
+
+    def _query(self, whole: Any) -> str | None:
+        found = self._find("rephrased_query", whole)
+        queries = self._texts("rephrased_query", found if isinstance(found, list) else [found], (str,))
+        return "\n".join(query for query in queries if query.strip()) or None
+
+    def _tokens(self, name: str, whole: Any) -> int | None:
+        found = self._find(name, whole)
+        return found if type(found) is int and 0 <= found < 2**31 else None
+
+    def _text(self, name: str, data: Any) -> str | None:
+        found = self._find(name, data)
+        if found is None or found is False:  # `type == 'token' && text` is false for other events
+            return None
+        if not isinstance(found, str):
+            raise self._wrong_type(name, found, "text")
+        return found
+
+    def _list(self, name: str, whole: Any) -> list[Any] | None:
+        found = self._find(name, whole, each=True)
+        if found is not None and not isinstance(found, list):
+            raise self._wrong_type(name, found, "a list")
+        return found
+
+    def _texts(self, name: str, items: list[Any], kinds: tuple[type, ...]) -> tuple[str, ...]:
+        """A gap stays as empty text, so that what follows keeps its rank."""
+        for item in items:
+            if item is not None and type(item) not in kinds:
+                raise self._wrong_type(name, item, "text")
+        return tuple("" if item is None else encodable(str(item)) for item in items)
+
+    def _find(self, name: str, data: Any, each: bool = False) -> Any:
+        query = self._paths[name]
+        try:
+            return query.find_each(data) if each else query.find(data)
+        except (JMESPathError, TypeError):
+            raise BadReply(f"the reply does not fit {self._place(name)}", data) from None
+
+    def _wrong_type(self, name: str, found: Any, wanted: str) -> BadReply:
+        return BadReply(f"{self._place(name)} finds {kind_of(found)} where {wanted} should be", found)
+
+    def _place(self, name: str) -> str:
+        return f"`{self._paths[name].expression}` (sut.paths.{name})"
+
+
+def _joined_surrogates(text: str) -> str:
+    """A server written in JavaScript can split an emoji between two events."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
