@@ -1,0 +1,135 @@
+"""Reads one cell as text, a number, a truth value or a list. Nothing is ever evaluated."""
+
+import ast
+import json
+import math
+import re
+import warnings
+
+from pydantic import JsonValue
+
+from ragmeter.dataset.bounds import tidy
+
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.ASCII)
+_NO_NUMBER = {"", "nan", "na", "n/a", "#n/a", "<na>", "none", "null", "-", "--", "–", "—", "\\n"}
+_TRUE = {"true", "yes", "y", "t", "1", "1.0", "wahr", "ja", "vrai", "oui", "verdadero", "sí", "vero", "waar"}
+_FALSE = {"false", "no", "n", "f", "0", "0.0", "falsch", "nein", "faux", "non", "falso", "onwaar", "nee"}
+_STRING = r"""'[^'\\]*+(?:\\.[^'\\]*+)*+'|"[^"\\]*+(?:\\.[^"\\]*+)*+\""""
+_ITEM = re.compile(rf"(?:np\.str_\()?({_STRING})\)?|(-?\d+)(?![\w.])", re.DOTALL)
+_BETWEEN = re.compile(r"\s*,\s*|\s+")
+_ARRAY = re.compile(r"array\((\[.*\])(?:,\s*dtype=[^()]*)?\)", re.DOTALL)
+_OPENS_LIST = re.compile(r"""(array\()?\[\s*(['"{‘“]|np\.|\w+\()""")
+_TABLE_LINE = re.compile(r"^\s*\|.*\|\s*$|-{3}\s*\||\|\s*:?-{3}", re.MULTILINE)
+
+
+class BadCell(Exception):
+    """Says what is wrong with a cell. The caller knows the file, the row and the column."""
+
+
+def is_blank(cell: JsonValue) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def as_text(cell: JsonValue) -> str:
+    if isinstance(cell, str):
+        return cell.replace("\r\n", "\n").replace("\r", "\n").strip()
+    if isinstance(cell, list | dict):
+        raise BadCell(f"holds {'a list' if isinstance(cell, list) else 'an object'} where text belongs. Write text")
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e16:
+        return str(int(cell))  # workbooks, and frames with a gap, keep 308 as 308.0
+    return "" if cell is None else str(cell)
+
+
+def as_number(cell: JsonValue) -> float | None:
+    if cell is None or isinstance(cell, int | float):
+        return None if cell is None else float(cell)
+    if isinstance(cell, str):
+        text = cell.strip().lower().replace("−", "-")
+        if text in _NO_NUMBER:
+            return None
+        digits = text.removesuffix("%").rstrip()
+        if _NUMBER.fullmatch(digits) and math.isfinite(value := float(digits.replace(",", "."))):
+            return round(value / 100, 15) if text.endswith("%") else value
+    raise BadCell("is not a number. Write one, or leave the cell empty")
+
+
+def as_truth(cell: JsonValue) -> bool:
+    word = as_text(cell).lower()
+    if word not in _TRUE and word not in _FALSE:
+        raise BadCell("is neither true nor false. Write one of them")
+    return word in _TRUE
+
+
+def as_mark(cell: JsonValue) -> float | None:
+    """A number, or a verdict in words."""
+    word = cell.strip().lower() if isinstance(cell, str) else ""
+    if word in _TRUE or word in ("pass", "passed"):
+        return 1.0
+    return 0.0 if word in _FALSE or word in ("fail", "failed") else as_number(cell)
+
+
+def unpack(cell: JsonValue) -> JsonValue:
+    """The list or object that a cell spells as JSON, or as Python or numpy print it. Any other cell is unchanged."""
+    if not isinstance(cell, str):
+        return cell
+    text = cell.strip()
+    if array := _ARRAY.fullmatch(text):
+        text = array[1]
+    if text[:1] + text[-1:] not in ("[]", "{}", "()"):
+        return cell
+    try:
+        return tidy(json.loads(text, strict=False))
+    except (ValueError, RecursionError):
+        pass
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about escapes such as \d
+            items = _printed_items(text[1:-1].strip()) if text[0] != "{" else None
+            value = ast.literal_eval(text) if items is None else items
+        return tidy(value) if isinstance(value, list | tuple | dict | set) else cell
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return cell
+
+
+def _printed_items(text: str) -> list[str] | None:
+    """Numpy prints no commas, and Python's own parser would join its strings into one."""
+    items, at = [], 0
+    while at < len(text):
+        item = _ITEM.match(text, at)
+        if not item:
+            if text.startswith("...", at):
+                raise ValueError("numpy left out the middle of the list")
+            return None
+        quoted = item[1]
+        if quoted and "\\" in quoted:
+            items.append(ast.literal_eval(quoted.replace("\r\n", "\n").replace("\n", "\\n")))
+        else:
+            items.append(quoted[1:-1] if quoted else item[2])
+        gap = _BETWEEN.match(text, item.end())
+        if not gap and item.end() < len(text):
+            return None
+        at = gap.end() if gap else item.end()
+    return items
+
+
+def as_list(cell: JsonValue) -> list[JsonValue] | None:
+    """The items of a cell that is or spells a list. None for plain text."""
+    value = unpack(cell)
+    if isinstance(value, str):
+        if _OPENS_LIST.match(value.lstrip()):
+            raise BadCell('looks like a list, but is cut short or malformed. Write it as JSON: ["one", "two"]')
+        return None
+    return value if isinstance(value, list) else [value]
+
+
+def split_chunks(text: str, separator: str | None) -> list[str]:
+    if separator is None:
+        separator = "" if _TABLE_LINE.search(text) else "|"
+    return [part.strip() for part in text.split(separator) if part.strip()] if separator else [text]
+
+
+def split_ids(text: str, separator: str | None) -> list[str]:
+    if text.startswith("[") and text.endswith("]"):
+        text = text[1:-1]
+    if separator is None:
+        separator = next((mark for mark in "|\n;," if mark in text), "")
+    return split_chunks(text, separator)

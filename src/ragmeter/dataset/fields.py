@@ -1,0 +1,162 @@
+"""Reads the cell of each field of a case."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from pydantic import JsonValue
+
+from ragmeter.dataset.cells import (
+    BadCell,
+    as_list,
+    as_mark,
+    as_text,
+    as_truth,
+    is_blank,
+    split_chunks,
+    split_ids,
+    unpack,
+)
+from ragmeter.dataset.names import known_metric, plain
+from ragmeter.dataset.rows import Table
+from ragmeter.dataset.settings import ReadingSettings
+from ragmeter.records import Turn
+
+_ROLES = {"user": "user", "human": "user", "assistant": "assistant", "ai": "assistant", "bot": "assistant"}
+_CHUNK_TEXT = ("text", "page_content", "content", "context", "chunk")
+_CHUNK_ID = ("id", "doc_id", "document_id", "chunk_id")
+_EXCHANGES = (("user", "assistant"), ("question", "answer"), ("human", "ai"))
+_NO_ERROR = {"", "none", "null", "nan", "false", "0", "no"}
+
+
+class Question(NamedTuple):
+    text: str
+    history: tuple[Turn, ...] = ()  # some tools keep the whole conversation in the question's place
+
+
+class Chunks(NamedTuple):
+    texts: tuple[str, ...]
+    ids: tuple[str, ...] | None = None
+
+
+def cell_reader(field: str, column: str, table: Table, settings: ReadingSettings) -> Callable[[JsonValue], Any]:
+    """The function for the cells of one column. It is given no blank cell, and raises BadCell."""
+    if field == "reference":
+        # A format that has lists needs no spelling of them, so there `["a", "b"]` is text, unless all cells are such.
+        cells = (row.cells.get(column) for row in table.rows)
+        if plain(column).endswith("s") or table.flat or all(spells_texts(cell) for cell in cells if cell):
+            return _spelled_references
+        return _references
+    if "." in field:
+        return _threshold if field.startswith("thresholds") else as_mark
+    readers: dict[str, Callable[[JsonValue], Any]] = {
+        "user_input": _question,
+        "expected_ids": partial(_ids, separator=settings.list_separator),
+        "retrieved_ids": partial(_ids, separator=settings.list_separator),
+        "retrieved_contexts": partial(_chunks, separator="" if plain(column) == "context" else settings.list_separator),
+        "history": _history,
+        "answerable": as_truth,
+        "labels": partial(_by_metric, read=as_mark),
+        "thresholds": partial(_by_metric, read=_threshold),
+        "error": _error,
+    }
+    return readers.get(field, as_text)
+
+
+def spells_texts(cell: JsonValue) -> bool:
+    """Whether a cell spells a list of texts. `[1, 2, 3]` is rather an answer than three of them."""
+    if not isinstance(cell, str) or not cell.lstrip().startswith(("[", "array(")):
+        return False
+    items = unpack(cell)
+    return isinstance(items, list) and all(isinstance(item, str) for item in items) and _quoted(cell, items)
+
+
+def _quoted(cell: str, items: list[JsonValue]) -> bool:
+    return not items or "'" in cell or '"' in cell
+
+
+def _question(cell: JsonValue) -> Question:
+    value = unpack(cell)
+    if isinstance(value, list) and value and all(isinstance(turn, dict) and "content" in turn for turn in value):
+        *history, last = _history(value)
+        if last.role != "user":
+            raise BadCell("is a conversation that does not end with the user's turn. Move the answer to `response`")
+        return Question(last.content, tuple(history))
+    return Question(as_text(cell))
+
+
+def _references(cell: JsonValue) -> tuple[str, ...]:
+    texts = map(as_text, cell if isinstance(cell, list) else [cell])
+    return tuple(text for text in texts if text)
+
+
+def _spelled_references(cell: JsonValue) -> tuple[str, ...]:
+    return _references(unpack(cell) if spells_texts(cell) else cell)
+
+
+def _ids(cell: JsonValue, separator: str | None) -> tuple[str, ...]:
+    items = as_list(cell)
+    if items is None:
+        return tuple(split_ids(as_text(cell), separator))
+    ids = (as_text(_member(item, _CHUNK_ID) if isinstance(item, dict) else item) for item in items)
+    return tuple(one for one in ids if one)
+
+
+def _chunks(cell: JsonValue, separator: str | None) -> Chunks:
+    items = as_list(cell)
+    if items is None:
+        return Chunks(tuple(split_chunks(as_text(cell), separator)))
+    texts = tuple(as_text(_member(item, _CHUNK_TEXT) if isinstance(item, dict) else item) for item in items)
+    objects = [item for item in items if isinstance(item, dict) and any(item.get(key) for key in _CHUNK_ID)]
+    return Chunks(texts, _ids(items, separator) if items and len(objects) == len(items) else None)
+
+
+def _member(item: dict[str, JsonValue], keys: tuple[str, ...]) -> JsonValue:
+    for key in keys:
+        if item.get(key) is not None:
+            return item[key]
+    raise BadCell(f"holds an object with no `{keys[0]}`. Add it, or write a list of texts")
+
+
+def _history(cell: JsonValue) -> tuple[Turn, ...]:
+    items = as_list(cell)
+    if items is None:
+        raise BadCell('is not a list of turns. Write it like [{"role": "user", "content": "Hello"}]')
+    return tuple(turn for item in items for turn in _turns(item))
+
+
+def _turns(item: JsonValue) -> list[Turn]:
+    if isinstance(item, dict):
+        if (role := item.get("role") or item.get("type")) and "content" in item:
+            return [_turn(as_text(role), item["content"])]
+        for asked, answered in _EXCHANGES:
+            if asked in item and answered in item:
+                return [_turn("user", item[asked]), _turn("assistant", item[answered])]
+    if isinstance(item, list) and len(item) == 2:
+        if (first := as_text(item[0])).lower() in (*_ROLES, "system"):
+            return [_turn(first, item[1])]
+        return [_turn("user", first), _turn("assistant", item[1])]
+    raise BadCell('has a turn that does not say who spoke. Write each like {"role": "user", "content": "Hello"}')
+
+
+def _turn(role: str, content: JsonValue) -> Turn:
+    return Turn(role=_ROLES.get(role.lower(), role.lower()), content=as_text(content))
+
+
+def _by_metric(cell: JsonValue, read: Callable[[JsonValue], float | None]) -> dict[str, float]:
+    marks = unpack(cell)
+    if not isinstance(marks, dict):
+        raise BadCell('does not name its metrics. Write it like {"faithfulness": 1}')
+    return {known_metric(name) or name: value for name, mark in marks.items() if (value := read(mark)) is not None}
+
+
+def _threshold(cell: JsonValue) -> float | None:
+    value = as_mark(cell)
+    if value is not None and not 0 <= value <= 1:
+        raise BadCell("is no pass mark. Write a number from 0 to 1")
+    return value
+
+
+def _error(cell: JsonValue) -> str | None:
+    text = str(cell).strip()
+    return None if is_blank(cell) or not cell or text.lower() in _NO_ERROR else text

@@ -1,0 +1,78 @@
+"""Parquet, through DuckDB, so that pyarrow is not needed."""
+
+import json
+import re
+from pathlib import Path
+
+import duckdb
+from pydantic import JsonValue
+
+from ragmeter.dataset.bounds import check_size
+from ragmeter.dataset.rows import Table, from_records
+from ragmeter.errors import InputError
+from ragmeter.text import shorten
+
+_TYPES = {bool: "BOOLEAN", int: "BIGINT", float: "DOUBLE", str: "VARCHAR"}
+
+
+def _connect() -> duckdb.DuckDBPyConnection:
+    connection = duckdb.connect(config={"autoinstall_known_extensions": False, "autoload_known_extensions": False})
+    connection.execute("SET enable_progress_bar = false")
+    return connection
+
+
+def _literally(path: Path) -> str:
+    """DuckDB takes a path to read as a pattern."""
+    return re.sub(r"[*?\[]", r"[\g<0>]", str(path.resolve()))
+
+
+def _identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def read_parquet(path: Path) -> Table:
+    place = [_literally(path)]
+    try:
+        with _connect() as database:
+            sizes = "SELECT sum(total_uncompressed_size), sum(num_values) FROM parquet_metadata(?)"
+            [(size, cells)] = database.execute(sizes, place).fetchall()
+            check_size(path.name, size or 0, cells or 0)
+            # As JSON, because DuckDB needs pytz to hand Python a timestamp with a zone.
+            lines = database.execute(
+                "SELECT to_json(_record) FROM read_parquet(?, hive_partitioning = false) AS _record", place
+            )
+            records = (json.loads(line) for (line,) in iter(lines.fetchone, None))
+            return from_records(path.name, enumerate(records, 1))
+    except duckdb.Error as error:
+        raise InputError(f"{path.name} is not a whole Parquet file ({shorten(str(error))}). Export it again.") from None
+
+
+def write_parquet(path: Path, columns: list[str], rows: list[dict[str, JsonValue]]) -> None:
+    if not columns:
+        raise InputError(f"Cannot write {path.name}: there are no rows, and Parquet needs at least one column.")
+    types = [_type([row.get(column) for row in rows]) for column in columns]
+    lines = path.with_name(path.name + ".jsonl")
+    longest = 0
+    with lines.open("w", encoding="ascii") as file:
+        for row in rows:
+            line = json.dumps({f"c{place}": row.get(column) for place, column in enumerate(columns)})
+            longest = max(longest, file.write(line + "\n"))
+    schema = ", ".join(f"c{place}: '{kind}'" for place, kind in enumerate(types))
+    names = ", ".join(f"c{place} AS {_identifier(column)}" for place, column in enumerate(columns))
+    source = f"read_json($1, columns = {{{schema}}}, format = 'nd', maximum_object_size = {longest + 2**24})"
+    try:
+        with _connect() as database:
+            copy = f"COPY (SELECT {names} FROM {source}) TO $2 (FORMAT parquet, COMPRESSION zstd)"
+            database.execute(copy, [_literally(lines), str(path)])
+    except duckdb.Error as error:
+        raise InputError(f"Cannot write {path.name}: {shorten(str(error))} Choose another place or format.") from None
+
+
+def _type(cells: list[JsonValue]) -> str:
+    """Plain values and lists of text get Parquet's own types, and all else is JSON."""
+    kinds = {type(cell) for cell in cells if cell is not None} or {str}
+    if kinds == {int, float}:
+        return "DOUBLE"
+    if kinds == {list} and all(isinstance(item, str) for cell in cells if isinstance(cell, list) for item in cell):
+        return "VARCHAR[]"
+    return _TYPES.get(kinds.pop(), "JSON") if len(kinds) == 1 else "JSON"

@@ -1,0 +1,46 @@
+"""The profile's `[reading]` section."""
+
+from pydantic import Field, field_validator
+
+from ragmeter.dataset.names import FIELDS, split_keyed
+from ragmeter.settings import Section
+from ragmeter.text import suggestion
+
+
+class ReadingSettings(Section):
+    """Settles what a file leaves open. Most files need none of it."""
+
+    columns: dict[str, str] = Field(
+        default={},
+        description='Case fields, each with the column that holds it: `{ user_input = "Customer asks" }`. '
+        "An empty name means that no column does.",
+    )
+    sheet: str | None = Field(
+        default=None, description="The sheet of a workbook, or the key of a JSON or YAML file, that holds the rows."
+    )
+    encoding: str | None = Field(default=None, description="The encoding of a text file. By default it is detected.")
+    list_separator: str | None = Field(
+        default=None,
+        description="What joins the items of a list in one cell. By default `|`, and for ids also `,`, `;` or a "
+        "line break. If empty, cells are never split.",
+    )
+
+    @field_validator("columns")
+    @classmethod
+    def _known_fields(cls, columns: dict[str, str]) -> dict[str, str]:
+        for field in columns:
+            if field not in FIELDS and not split_keyed(field):
+                raise ValueError(f"`{field}` is not a field of a case. {suggestion(field, FIELDS)}")
+        return columns
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str | None) -> str | None:
+        try:
+            "a".encode(encoding or "utf-8")
+        except LookupError:
+            raise ValueError(f"`{encoding}` is not an encoding. Name one such as utf-8, cp1252 or shift_jis") from None
+        return encoding
+
+
+DETECT = ReadingSettings.model_construct()

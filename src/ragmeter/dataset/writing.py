@@ -1,0 +1,160 @@
+"""Writes records as a table, in the format that the file's suffix names."""
+
+import csv
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from pydantic import JsonValue
+
+from ragmeter.dataset.bounds import tidy
+from ragmeter.dataset.fields import spells_texts
+from ragmeter.dataset.formulas import escape
+from ragmeter.errors import InputError
+
+Records = list[dict[str, JsonValue]]
+
+_WORKBOOK_CELL_CHARACTERS = 32_767
+_WORKBOOK_ROWS = 1_048_576
+
+
+def write_table(path: Path, records: Iterable[Mapping[str, Any]], *, append: bool = False) -> None:
+    """The file appears whole or not at all."""
+    check_destination(path, append=append)
+    rows = [{str(column): tidy(cell) for column, cell in record.items()} for record in records]
+    target = path.resolve()
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if append:
+            # Two runs may end at once, and each must find the other's line.
+            with FileLock(target.with_name(f".{target.name}.lock")):
+                _replace(target, path.suffix.lower(), rows, append=target.exists() and target.stat().st_size > 0)
+        else:
+            _replace(target, path.suffix.lower(), rows, append=False)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror}. Close it if it is open, or choose another place."
+        ) from None
+
+
+def check_destination(path: Path, *, append: bool = False) -> None:
+    """For commands that should refuse a path before they do the work."""
+    suffixes = _APPENDERS if append else _WRITERS
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"Cannot {'append to' if append else 'write'} {path}. End its name in {', '.join(suffixes)}.")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file.")
+
+
+def _replace(target: Path, suffix: str, rows: Records, *, append: bool) -> None:
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".ragmeter-") as folder:
+        draft = Path(folder) / target.name
+        if append:
+            _APPENDERS[suffix](target, draft, rows)
+        else:
+            _WRITERS[suffix](draft, rows)
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+
+
+def _columns(rows: Records) -> list[str]:
+    return list({column: None for row in rows for column in row})
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _flat(column: str, cell: JsonValue) -> str | float | None:
+    if column == "reference" and spells_texts(cell):
+        cell = [cell]  # or it would be read back as alternatives
+    return _json(cell) if isinstance(cell, list | dict) else cell
+
+
+def _delimited_row(columns: list[str], row: dict[str, JsonValue]) -> list[str | float | None]:
+    cells = (_flat(column, row.get(column)) for column in columns)
+    return [escape(cell) if isinstance(cell, str) else cell for cell in cells]
+
+
+def _write_delimited(path: Path, rows: Records, delimiter: str) -> None:
+    columns = _columns(rows)
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, delimiter=delimiter).writerow(map(escape, columns))
+        # All text is quoted, or a spreadsheet that splits at semicolons would find a formula in `a;=1+1`.
+        writer = csv.writer(file, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerows(_delimited_row(columns, row) for row in rows)
+
+
+def _write_lines(path: Path, rows: Records) -> None:
+    with path.open("a", encoding="utf-8", newline="\n") as file:
+        file.writelines(_json(row) + "\n" for row in rows)
+
+
+def _write_json(path: Path, rows: Records) -> None:
+    path.write_text(json.dumps(rows, ensure_ascii=False, indent=2) + "\n", encoding="utf-8")
+
+
+def _write_parquet(path: Path, rows: Records) -> None:
+    from ragmeter.dataset.parquet import write_parquet
+
+    write_parquet(path, _columns(rows), rows)
+
+
+def _write_workbook(path: Path, rows: Records) -> None:
+    import xlsxwriter
+
+    columns = _columns(rows)
+    if len(rows) >= _WORKBOOK_ROWS:
+        raise InputError(f"Cannot write {path.name}: a sheet holds {_WORKBOOK_ROWS:,} rows. Write Parquet instead.")
+    options = {"strings_to_formulas": False, "strings_to_urls": False, "in_memory": True}
+    with xlsxwriter.Workbook(str(path), options) as book:
+        sheet = book.add_worksheet()
+        sheet.freeze_panes(1, 0)
+        header: dict[str, JsonValue] = {column: column for column in columns}
+        for line, row in enumerate([header, *rows]):
+            for place, column in enumerate(columns):
+                cell = _flat(column, row.get(column))
+                if isinstance(cell, str) and len(cell) > _WORKBOOK_CELL_CHARACTERS:
+                    raise InputError(
+                        f"Cannot write {path.name}: `{column}` in row {line + 1} is longer than the "
+                        f"{_WORKBOOK_CELL_CHARACTERS:,} characters that a cell holds. Write CSV or JSON Lines instead."
+                    )
+                # `write` would make a formula of `{=1+1}` whatever the options say.
+                (sheet.write_string if isinstance(cell, str) else sheet.write)(line, place, cell)
+
+
+def _append_lines(old: Path, draft: Path, rows: Records) -> None:
+    content = old.read_bytes()
+    draft.write_bytes(content if content.endswith(b"\n") else content + b"\n")
+    _write_lines(draft, rows)
+
+
+def _append_delimited(old: Path, draft: Path, rows: Records, delimiter: str) -> None:
+    from ragmeter.dataset.table import read_table
+
+    _write_delimited(draft, [row.cells for row in read_table(old).rows] + rows, delimiter)
+
+
+_WRITERS: dict[str, Callable[[Path, Records], None]] = {
+    ".csv": lambda path, rows: _write_delimited(path, rows, ","),
+    ".tsv": lambda path, rows: _write_delimited(path, rows, "\t"),
+    ".json": _write_json,
+    ".jsonl": _write_lines,
+    ".ndjson": _write_lines,
+    ".parquet": _write_parquet,
+    ".xlsx": _write_workbook,
+}
+_APPENDERS: dict[str, Callable[[Path, Path, Records], None]] = {
+    ".csv": lambda old, draft, rows: _append_delimited(old, draft, rows, ","),
+    ".tsv": lambda old, draft, rows: _append_delimited(old, draft, rows, "\t"),
+    ".jsonl": _append_lines,
+    ".ndjson": _append_lines,
+}
