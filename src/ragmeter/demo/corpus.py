@@ -1,0 +1,64 @@
+"""Documents, and the chunks that they are cut into."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ragmeter.dataset.cells import BadCell, as_text
+from ragmeter.dataset.columns import list_columns
+from ragmeter.dataset.names import plain
+from ragmeter.dataset.table import read_table
+from ragmeter.errors import InputError
+from ragmeter.sentences import split_sentences
+from ragmeter.text import shorten
+
+CHUNK_CHARACTERS = 600
+
+
+@dataclass(frozen=True)
+class Document:
+    id: str
+    title: str
+    text: str
+
+
+def read_corpus(path: Path) -> list[Document]:
+    """A table of `id`, `text` and, if it has one, `title`."""
+    table = read_table(path)
+    if not table.rows:
+        raise InputError(f"{table.name} holds no documents. Give each a row with `id`, `title` and `text`.")
+    columns = {plain(column): column for column in table.columns}
+    for needed in ("id", "text"):
+        if needed not in columns:
+            raise InputError(
+                f"{table.name} has no `{needed}` column. Its columns are {list_columns(table)}. "
+                "A corpus needs `id` and `text`, and may have `title`."
+            )
+    documents: dict[str, Document] = {}
+    for number, cells in table.rows:
+        fields = {}
+        for field in ("id", "title", "text"):
+            try:
+                fields[field] = as_text(cells.get(columns.get(field, field)))
+            except BadCell as error:
+                raise table.error(number, f"`{field}` {error}.") from None
+            if not fields[field] and field != "title":
+                raise table.error(number, f"no `{field}`. Fill it in or delete the row.")
+        if fields["id"] in documents:
+            raise table.error(number, f"the id `{shorten(fields['id'], 60)}` is used twice. Give each its own.")
+        documents[fields["id"]] = Document(**fields)
+    return list(documents.values())
+
+
+def chunks_of(document: Document) -> Iterator[Document]:
+    """A chunk for each paragraph, with a long one cut between sentences. A chunk keeps its document's id."""
+    for paragraph in re.split(r"\n\s*\n", document.text):
+        text = ""
+        for sentence in split_sentences(paragraph):
+            if text and len(text) + len(sentence) >= CHUNK_CHARACTERS:
+                yield Document(document.id, document.title, text)
+                text = ""
+            text = f"{text} {sentence}".lstrip()
+        if text:
+            yield Document(document.id, document.title, text)

@@ -1,0 +1,45 @@
+"""The retrieval stage: a vector for each chunk, searched by cosine."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ragmeter.demo.corpus import Document, chunks_of
+from ragmeter.judge.embedded.embedder import LocalEmbedder
+
+CHUNKS_PER_ANSWER = 5
+_BATCH = 64
+
+
+@dataclass(frozen=True)
+class Hit:
+    id: str
+    title: str
+    text: str
+    score: float
+
+
+class Index:
+    def __init__(
+        self, documents: Iterable[Document], model: str, progress: Callable[[int, int], None] = lambda done, total: None
+    ) -> None:
+        self.model = model
+        self.chunks = [chunk for document in documents for chunk in chunks_of(document)]
+        texts = [f"{chunk.title}: {chunk.text}" if chunk.title else chunk.text for chunk in self.chunks]
+        embedder = LocalEmbedder(model)
+        batches = []
+        for start in range(0, len(texts), _BATCH):
+            batches.append(embedder.encode(texts[start : start + _BATCH]))
+            progress(min(start + _BATCH, len(texts)), len(texts))
+        self._vectors = np.concatenate(batches)
+
+    @property
+    def dimensions(self) -> int:
+        return int(self._vectors.shape[1])
+
+    def search(self, query: str, embedder: LocalEmbedder) -> list[Hit]:
+        """Like any vector store, it cannot tell whether the query's vector comes from the model that built it."""
+        scores = self._vectors @ embedder.encode([query])[0]
+        best = np.argsort(-scores, kind="stable")[:CHUNKS_PER_ANSWER]
+        return [Hit(**vars(self.chunks[place]), score=round(float(scores[place]), 4)) for place in best]
