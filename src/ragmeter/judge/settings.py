@@ -24,3 +24,4 @@ JudgeSettings = Annotated[
 class EmbeddingsSettings(Endpoint):
     base_url: Url | None = Field(default=None, description="An OpenAI-compatible API. Without it, a local model runs.")
     model: str = Field(default=DEFAULT_EMBEDDING_MODEL, description="Its name at that API or on the hub, or a folder.")
+    input_price: float | None = Field(default=None, ge=0, description="The price of a million tokens.")

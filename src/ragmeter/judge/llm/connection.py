@@ -1,0 +1,228 @@
+"""Sends requests to one OpenAI-compatible route. This is the only layer that retries."""
+
+import asyncio
+import json
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qsl, urlsplit
+
+from ragmeter.errors import CannotMeasure, JudgeFailure
+from ragmeter.judge.interface import report_call
+from ragmeter.judge.llm.refusals import Refusal, read_refusal
+from ragmeter.judge.llm.settings import LlmJudgeSettings
+from ragmeter.judge.meter import Meter, price, rough_tokens
+from ragmeter.judge.settings import EmbeddingsSettings
+from ragmeter.limits import Limiter, backoff, retry_after
+from ragmeter.records import Call
+from ragmeter.text import encodable, printable, shorten
+
+if TYPE_CHECKING:
+    from openai import AsyncOpenAI
+
+Body = dict[str, Any]
+
+_LONGEST_WAIT = 300.0  # seconds; a longer Retry-After is a daily limit
+_RETRIES_AT_A_DEAD_ADDRESS = 2
+_FATAL = ("key", "model", "quota", "moved")
+_CURES = {
+    "key": "Check the key, and that `api_key_env` under [{section}] names the variable that holds it.",
+    "model": "Check `model` and `base_url` under [{section}]. The URL usually ends in /v1.",
+    "quota": "The account's quota is spent. Add credit or raise its limit.",
+    "moved": "Redirects are not followed. Set `base_url` under [{section}] to the new address.",
+    "rate": "Wait, or lower `concurrency`, `requests_per_minute` or `tokens_per_minute` under [{section}].",
+    "unreachable": "Start the server, or mend `base_url` under [{section}].",
+    "down": "Check the server and `base_url`. If it is slow, raise `timeout` or lower `concurrency` under [{section}].",
+    "rejected": "Compare the settings under [{section}] with what the server says.",
+}
+
+
+class Connection:
+    """`smallest` builds a request that any working server answers."""
+
+    def __init__(
+        self,
+        settings: LlmJudgeSettings | EmbeddingsSettings,
+        smallest: Callable[[], Body],
+        meter: Meter | None,
+        limiter: Limiter | None,
+    ) -> None:
+        chat = isinstance(settings, LlmJudgeSettings)
+        self._section, self._route = ("judge", "/chat/completions") if chat else ("embeddings", "/embeddings")
+        self._settings = settings
+        self._smallest = smallest
+        self._meter = meter or Meter(getattr(settings, "max_cost", None))
+        self._limiter = limiter or Limiter(settings)
+        self._client: AsyncOpenAI | None = None
+        self.served = 0
+        self.models: list[str] = []  # as answered
+
+    def load(self) -> None:
+        self._settings.api_key()
+        self._settings.extra_headers()
+
+    async def post(self, primitive: str, body: Callable[[], Body], tokens: int, room: int = 0) -> Body:
+        """The reply's JSON, or {} for an empty one. `body` is built as the request leaves, which may be much later."""
+        failures = 0
+        served = self.served
+        while True:
+            try:
+                return await self._try(primitive, body, tokens, room)
+            except Refusal as refusal:
+                if refusal.kind in _FATAL or (refusal.wait or 0) > _LONGEST_WAIT:
+                    raise self.stop(refusal) from None
+                if refusal.kind not in ("rate", "down", "unreachable"):
+                    raise
+                if refusal.kind == "rate" and self.served > served:
+                    failures = 0  # others are getting through, so this request's turn will come
+                served = self.served
+                dead = refusal.kind == "unreachable" and not served and failures >= _RETRIES_AT_A_DEAD_ADDRESS
+                if dead or failures >= self._settings.retries:
+                    raise await self._give_up(refusal, primitive) from None
+                await self._meter.sleep(max(refusal.wait or 0, backoff(failures)))
+                failures += 1
+
+    def stop(self, refusal: Refusal) -> CannotMeasure:
+        wait = f" It asks for a wait of {refusal.wait:.0f} s." if refusal.wait else ""
+        return self._meter.stop(
+            f"The {self._section} at {self._settings.base_url} ({self._settings.model}) cannot be used: "
+            f"{refusal.detail.rstrip('.')}.{wait} {_CURES[refusal.kind].format(section=self._section)}"
+        )
+
+    async def aclose(self) -> None:
+        if self._client:
+            await self._client.close()
+            self._client = None
+
+    async def _give_up(self, refusal: Refusal, primitive: str) -> Exception:
+        """One request that breaks the server must not block a run for ever, nor an outage fail row after row."""
+        if refusal.kind == "down":
+            try:
+                await self._try(primitive, self._smallest, 1, 0)
+            except Refusal:
+                return self.stop(refusal)
+            return JudgeFailure(
+                f"The endpoint serves other requests, but not this one: {refusal.detail}", refusal.raw_reply
+            )
+        return self.stop(refusal)
+
+    async def _try(self, primitive: str, body: Callable[[], Body], tokens: int, room: int) -> Body:
+        self._meter.check()
+        async with self._limiter.slot(tokens + room):
+            self._meter.check()
+            started = time.time()
+            try:
+                reply = self._read(await self._send(body()))
+            except Refusal as refusal:
+                # Done before the slot is free, so that the next request in line is held back too.
+                if refusal.kind in _FATAL or (refusal.wait or 0) > _LONGEST_WAIT:
+                    self.stop(refusal)
+                elif refusal.kind == "rate" or refusal.wait:
+                    self._limiter.pause(refusal.wait or backoff(0))
+                raise
+            self._account(primitive, reply, started, tokens)
+            return reply
+
+    async def _send(self, body: Body) -> bytes:
+        import openai
+
+        self._client = self._client or _open_client(self._settings)
+        content = encodable(json.dumps(body, ensure_ascii=False, separators=(",", ":"))).encode()
+        try:
+            # The typed methods walk every request and reply in Python, and their own timeout restarts with each byte.
+            async with asyncio.timeout(self._settings.timeout):
+                return await self._client.post(self._route, cast_to=bytes, content=content)
+        except openai.APIStatusError as error:
+            text = self._settings.redact(error.response.text)
+            raise read_refusal(error.status_code, text, retry_after(error.response.headers)) from None
+        except TimeoutError:
+            raise Refusal("down", f"no reply within {self._settings.timeout:g} s") from None
+        except openai.APIConnectionError as error:
+            cause = error.__cause__ or error
+            detail = self._settings.redact(f"no connection ({str(cause) or type(cause).__name__})")
+            raise Refusal("unreachable" if type(cause).__name__ == "ConnectError" else "down", detail) from None
+
+    def _read(self, content: bytes) -> Body:
+        text = content.decode(errors="replace")
+        try:
+            reply = json.loads(text.strip() or "{}")
+        except (ValueError, RecursionError):
+            reply = None
+        if isinstance(reply, dict) and not reply.get("error"):
+            return reply
+        text = self._settings.redact(text)
+        if reply is None:
+            raise Refusal("down", f"its reply is not JSON: {printable(shorten(text, 80))}", text)
+        raise read_refusal(200, text)
+
+    def _account(self, primitive: str, reply: Body, started: float, tokens: int) -> None:
+        self.served += 1
+        model = encodable(str(reply.get("model") or self._settings.model))
+        if model not in self.models:
+            self.models.append(model)
+        prompt, completion = prompt_tokens(reply), _number(reply, "usage", "completion_tokens")
+        # Without usage the cost is estimated, or the spending cap would never be reached.
+        cost = price(
+            prompt or tokens,
+            self._settings.input_price,
+            completion or rough_tokens(str(reply.get("choices", ""))),
+            getattr(self._settings, "output_price", None),
+        )
+        self._meter.spent += cost or 0
+        report_call(
+            Call(
+                primitive=primitive,
+                model=model,
+                started_at=started,
+                ended_at=time.time(),
+                prompt_tokens=prompt,
+                completion_tokens=completion,
+                cost=cost,
+            )
+        )
+
+
+def prompt_tokens(reply: Body) -> int | None:
+    """The whole prompt's tokens. Most servers count cached ones among them, and some beside them."""
+    counted = _number(reply, "usage", "prompt_tokens")
+    if counted is None:
+        return None
+    if cached := _number(reply, "usage", "prompt_tokens_details", "cached_tokens"):
+        return counted + cached if cached > counted else counted
+    return counted + (_number(reply, "usage", "cache_read_input_tokens") or 0)
+
+
+def _number(found: Any, *path: str) -> int | None:
+    for name in path:
+        found = found.get(name) if isinstance(found, dict) else None
+    return int(found) if type(found) in (int, float) and 0 <= found < 2**31 else None
+
+
+def _open_client(settings: LlmJudgeSettings | EmbeddingsSettings) -> "AsyncOpenAI":
+    import openai
+
+    url = urlsplit(settings.base_url or "")
+    query = dict(parse_qsl(url.query))
+    headers = {"accept": "application/json", "content-type": "application/json", "user-agent": "ragmeter"}
+    if key := settings.api_key():
+        headers["authorization"] = f"Bearer {key}"
+        if "api-version" in query:  # Azure's deployments read the key from a header of their own
+            headers["api-key"] = key
+    headers |= {name.lower(): value for name, value in settings.extra_headers().items()}
+
+    class Client(openai.AsyncOpenAI):
+        """Sends the profile's headers alone. The stock client adds keys and headers from OPENAI_* variables."""
+
+        def _build_headers(self, *_: Any, **__: Any) -> Any:
+            return httpx2.Headers(headers)
+
+    import httpx2
+
+    return Client(
+        api_key="unused",
+        base_url=url._replace(query="").geturl(),
+        default_query=query,
+        max_retries=0,
+        timeout=None,
+        http_client=openai.DefaultAsyncHttpxClient(follow_redirects=False),
+    )

@@ -1,0 +1,140 @@
+"""Embeddings from an OpenAI-compatible API, gathered across rows into few requests."""
+
+import asyncio
+import json
+import time
+from collections.abc import Callable, Sequence
+from contextvars import Context, copy_context
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import JsonValue
+
+from ragmeter.batching import Batcher
+from ragmeter.errors import JudgeFailure
+from ragmeter.judge.cache import settle
+from ragmeter.judge.llm.connection import Body, Connection
+from ragmeter.judge.llm.refusals import Refusal
+from ragmeter.judge.llm.splitting import halve_text
+from ragmeter.judge.meter import Meter, rough_tokens
+from ragmeter.judge.settings import EmbeddingsSettings
+from ragmeter.limits import Limiter
+from ragmeter.text import shorten
+
+Vector = NDArray[np.float32]
+Item = tuple[str, Context]  # a text, and the context of whoever wants it
+
+# A token takes at least a byte, so these keep within 8,192 tokens a text and 300,000 a request in any script.
+BATCH = 96
+_LONGEST_PIECE = 750  # rough tokens
+_SHORTEST_TO_HALVE = 200  # characters
+_LINGER, _TICK = 1.0, 0.01  # seconds
+_TRIES = 2
+_REJECTIONS_TO_STOP = 20
+
+
+class RemoteEmbedder:
+    """While `more_coming` says that the judge is at work, texts wait a second for company."""
+
+    def __init__(
+        self,
+        settings: EmbeddingsSettings,
+        meter: Meter | None = None,
+        limiter: Limiter | None = None,
+        more_coming: Callable[[], bool] = lambda: False,
+    ) -> None:
+        self._settings = settings
+        self._connection = Connection(settings, lambda: self._body(["It is on."]), meter, limiter)
+        self._batcher = Batcher(self._embed_batch, size=BATCH, linger=_TICK, at_once=settings.concurrency)
+        self._more_coming = more_coming
+        self._gathering: asyncio.Task[None] | None = None
+        self._requests: set[asyncio.Task[Body]] = set()
+        self._most_texts = BATCH
+        self._rejections = 0
+        self.models = self._connection.models
+        self.identity: dict[str, JsonValue] = {
+            "base_url": (settings.base_url or "").rstrip("/"),
+            "model": settings.model,
+        }
+        if settings.headers:
+            self.identity["headers"] = dict(settings.headers)
+
+    def load(self) -> None:
+        self._connection.load()
+
+    async def embed(self, texts: Sequence[str]) -> Vector:
+        if self._gathering is None or self._gathering.done():
+            self._gathering = asyncio.create_task(self._gather())
+        await asyncio.shield(self._gathering)
+        return np.array(await settle(map(self._embed_text, texts)), dtype=np.float32)
+
+    async def aclose(self) -> None:
+        for task in filter(None, (self._gathering, *self._requests)):
+            task.cancel()
+        await self._connection.aclose()
+
+    async def _gather(self) -> None:
+        deadline = time.monotonic() + _LINGER
+        await asyncio.sleep(_TICK)
+        while self._more_coming() and time.monotonic() < deadline:
+            await asyncio.sleep(5 * _TICK)
+
+    async def _embed_text(self, text: str) -> Vector:
+        if rough_tokens(text) <= _LONGEST_PIECE:
+            try:
+                return await self._batcher.submit((text, copy_context()))
+            except Refusal as refusal:
+                if refusal.kind != "too_long" or len(text) < _SHORTEST_TO_HALVE:
+                    raise
+        halves = [half for half in halve_text(text) if half.strip()]
+        vectors = await settle(map(self._embed_text, halves))
+        return _unit(np.average(vectors, axis=0, weights=[len(half) for half in halves]))
+
+    async def _embed_batch(self, items: list[Item]) -> list[Vector | Exception]:
+        """A refused batch is halved, until the text at fault stands alone or the batch is small enough."""
+        sent = len(items) <= self._most_texts
+        if sent:
+            try:
+                return [*await self._request(items)]
+            except JudgeFailure as failure:
+                if len(items) == 1:
+                    self._rejections += isinstance(failure, Refusal) and failure.kind == "rejected"
+                    if isinstance(failure, Refusal) and self._rejections >= _REJECTIONS_TO_STOP and not self.models:
+                        raise self._connection.stop(failure) from None
+                    return [failure]
+        middle = len(items) // 2
+        results = await self._embed_batch(items[:middle]) + await self._embed_batch(items[middle:])
+        if sent and not any(isinstance(result, Exception) for result in results):
+            self._most_texts = min(self._most_texts, len(items) - middle)
+        return results
+
+    async def _request(self, items: list[Item]) -> list[Vector]:
+        texts = [text for text, _ in items]
+        for _ in range(_TRIES):
+            post = self._connection.post("embeddings", lambda: self._body(texts), sum(map(rough_tokens, texts)))
+            # The request is reported once, to a row that is still waiting for it.
+            task = asyncio.create_task(post, context=items[0][1].copy())
+            self._requests.add(task)
+            task.add_done_callback(self._requests.discard)
+            if vectors := _read_vectors(reply := await task, len(texts)):
+                return vectors
+        raw = shorten(self._settings.redact(json.dumps(reply)), 2000)
+        raise JudgeFailure("The embeddings endpoint did not give one usable vector for each text.", raw)
+
+    def _body(self, texts: list[str]) -> Body:
+        return {"model": self._settings.model, "input": texts, "encoding_format": "float"}
+
+
+def _read_vectors(reply: Body, wanted: int) -> list[Vector] | None:
+    try:
+        # Gemini leaves out an index of 0.
+        by_index = {entry.get("index", place): entry["embedding"] for place, entry in enumerate(reply["data"])}
+        vectors = np.array([by_index[index] for index in range(wanted)], dtype=np.float64)
+    except (KeyError, TypeError, ValueError, AttributeError):
+        return None
+    usable = len(reply["data"]) == wanted and vectors.ndim == 2 and np.isfinite(vectors).all()
+    return [_unit(vector) for vector in vectors] if usable and vectors.any(axis=1).all() else None
+
+
+def _unit(vector: NDArray[np.floating]) -> Vector:
+    return (vector / np.linalg.norm(vector)).astype(np.float32)

@@ -1,0 +1,85 @@
+"""A judge that is a chat model behind an OpenAI-compatible API."""
+
+from functools import partial
+from typing import cast
+
+from pydantic import JsonValue
+
+from ragmeter.judge.cache import Memo, Replies
+from ragmeter.judge.interface import AskSupport, Reply, Request
+from ragmeter.judge.llm.chat import TRIES, Chat, TooLong, encode
+from ragmeter.judge.llm.messages import message, read_reply
+from ragmeter.judge.llm.parsing import Unusable
+from ragmeter.judge.llm.prompts import Prompt, version
+from ragmeter.judge.llm.splitting import Split, fewer_claims, shorter
+from ragmeter.judge.meter import rough_tokens
+
+_MOST_CLAIMS = 40  # their verdicts about fill a reply
+_DECIDE_REPLIES = {"output_mode", "temperature", "seed", "max_tokens", "max_prompt_tokens", "body", "headers"}
+
+
+class LlmJudge:
+    def __init__(self, chat: Chat, prompts: dict[str, Prompt], parts: Memo | None = None, epoch: int = 0) -> None:
+        settings = chat.settings
+        self._chat = chat
+        self._prompts = prompts
+        # Defaults are left out, so that a new setting does not empty everybody's cache. True and 1 are equal in Python.
+        chosen = settings.model_dump(mode="json", include=_DECIDE_REPLIES)
+        self.identity: dict[str, JsonValue] = {
+            "kind": settings.kind,
+            "base_url": settings.base_url.rstrip("/"),
+            "model": settings.model,
+            "parameters": {k: v for k, v in chosen.items() if v is not True and v is not None and v != {}},
+            "prompt_version": version(prompts),
+        }
+        self._parts = Replies(parts, self.identity, epoch) if parts else None
+        self._shortened = False
+
+    def load(self) -> None:
+        self._chat.load()
+
+    async def ask(self, request: Request[Reply]) -> Reply:
+        return await self._ask(request, 0)
+
+    def facts(self) -> dict[str, JsonValue]:
+        return self._chat.facts()
+
+    def notes(self) -> list[str]:
+        shortened = (
+            "Some texts were too long for the judge and were read in parts, so a claim that needs two distant "
+            "passages may count as absent. A judge with a larger context avoids that."
+        )
+        return self._chat.notes() + [shortened] * self._shortened
+
+    async def aclose(self) -> None:
+        await self._chat.aclose()
+
+    async def _ask(self, request: Request[Reply], reask: int) -> Reply:
+        prompt, fields = self._prompts[request.primitive], message(request)
+        if isinstance(request, AskSupport) and len(request.claims) > _MOST_CLAIMS and (split := fewer_claims(request)):
+            return cast(Reply, await self._in_parts(split, reask))
+        window = self._chat.window
+        fits = window.limit is None or window.fits(rough_tokens(f"{prompt.system}\n{encode(fields)}"))
+        split = None if fits else shorter(request)
+        if split is None:
+            try:
+                return await self._chat.ask_once(prompt, fields, partial(read_reply, request), reask)
+            except TooLong:
+                if (split := shorter(request)) is None:
+                    raise
+            except Unusable:
+                if reask + 1 == TRIES:
+                    raise
+                if split := fewer_claims(request):
+                    return cast(Reply, await self._in_parts(split, reask + 1))
+                return await self._ask(request, reask + 1)
+        self._shortened = True
+        return cast(Reply, await self._in_parts(split, reask))
+
+    async def _in_parts(self, split: Split, reask: int) -> object:
+        # One after the other: once a part has failed, the rest would be paid for in vain.
+        replies = []
+        for part in split.parts:
+            ask = partial(self._ask, part, reask)
+            replies.append(await (self._parts.get(part, ask) if self._parts else ask()))
+        return split.merge(*replies)

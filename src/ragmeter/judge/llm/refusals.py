@@ -1,0 +1,80 @@
+"""Tells apart the ways in which an endpoint says no. Servers agree on no codes, so their words are read too."""
+
+import json
+import re
+from typing import Any, Literal
+
+from ragmeter.errors import JudgeFailure
+from ragmeter.text import printable, shorten
+
+Kind = Literal["key", "model", "quota", "moved", "filter", "too_long", "rejected", "rate", "down", "unreachable"]
+
+_FILTER = re.compile(r"content_filter|content.(management.)?policy|responsibleai|moderation|was flagged|invalid_prompt")
+_QUOTA = re.compile(
+    r"insufficient_quota|billing_(hard|not)|credit balance|insufficient.(balance|credit)|budget.*exceed"
+)
+_KEY = re.compile(r"invalid.api.key|api.key.(not valid|invalid|expired)|incorrect api key|authentication_error")
+_MODEL = re.compile(
+    r"model_not_found|deploymentnotfound|(invalid|unknown|no such).model|not a valid model"
+    r"|model\b(\W+\S+)?\W+(was |is )?(not found|does not exist)"
+)
+_TOO_LONG = re.compile(
+    r"context.(length|size|window|limit)|maximum context|too many (input )?tokens|maximum model length"
+    r"|(prompt|input|request|message)s?( \S+){0,3} too (long|large)|input token count|string_above_max_length"
+    r"|must have less than \d+ tokens|tokens. must be <="
+)
+_FORMAT = re.compile(r"response_format|json_schema|json_object")
+
+
+class Refusal(JudgeFailure):
+    """A request that was not served. Unless a caller knows a way round it, it fails that request alone."""
+
+    def __init__(self, kind: Kind, detail: str, body: str | None = None, wait: float | None = None) -> None:
+        lead = "A content filter blocked the request" if kind == "filter" else "The endpoint refused the request"
+        super().__init__(f"{lead}: {detail}", body)
+        self.kind = kind
+        self.detail = detail
+        self.wait = wait  # the seconds that the server asked for
+
+
+def read_refusal(status: int, body: str, wait: float | None = None) -> Refusal:
+    error = _error(body)
+    message = str(error.get("message") or error.get("detail") or body)
+    if status == 200 and isinstance(code := error.get("code"), int) and 400 <= code < 600:
+        status = code  # gateways that have sent their headers already
+    said = " ".join([message, *(str(error.get(name) or "") for name in ("code", "type"))]).lower()
+    parameter = f" ({error['param']})" if error.get("param") else ""
+    detail = f"HTTP {status}, {printable(shorten(message, 400)) or 'with no message'}{parameter}"
+    return Refusal(_kind(status, said), detail, body, wait)
+
+
+def _error(body: str) -> dict[str, Any]:
+    try:
+        found = json.loads(body)
+    except (ValueError, RecursionError):
+        return {}
+    if isinstance(found, list) and found:  # Gemini
+        found = found[0]
+    if isinstance(found, dict):
+        found = found.get("error") or found
+    return found if isinstance(found, dict) else {"message": found}
+
+
+def _kind(status: int, said: str) -> Kind:
+    if status == 402 or _QUOTA.search(said):
+        return "quota"
+    if status == 429:
+        return "too_long" if "request too large" in said else "rate"
+    if _FILTER.search(said):
+        return "filter"
+    if status in (401, 403, 407) or _KEY.search(said):
+        return "key"
+    if status in (404, 405) or _MODEL.search(said):
+        return "model"
+    if 300 <= status < 400:
+        return "moved"
+    if status == 413 or _TOO_LONG.search(said):
+        return "too_long"
+    if (400 <= status < 500 and status not in (408, 409, 425)) or _FORMAT.search(said):
+        return "rejected"
+    return "down"

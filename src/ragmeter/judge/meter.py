@@ -1,0 +1,48 @@
+"""What a run has spent, and whether another request may leave."""
+
+import asyncio
+from contextlib import suppress
+
+from ragmeter.errors import CannotMeasure
+
+BYTES_PER_TOKEN = 4
+
+
+def rough_tokens(text: str) -> int:
+    """Counts bytes, since scripts that take more of them also take more tokens."""
+    return -(-len(text.encode(errors="replace")) // BYTES_PER_TOKEN)
+
+
+def price(prompt_tokens: int, input_price: float | None, reply_tokens: int, output_price: float | None) -> float | None:
+    if input_price is None:
+        return None
+    return (prompt_tokens * input_price + reply_tokens * (output_price or 0)) / 1e6
+
+
+class Meter:
+    """Shared by the judge and the embeddings: when one cannot go on, the other stops spending too."""
+
+    def __init__(self, max_cost: float | None = None, spent: float = 0.0) -> None:
+        self.spent = spent
+        self.stopped: str | None = None
+        self._max_cost = max_cost
+        self._stopping = asyncio.Event()
+
+    def stop(self, reason: str) -> CannotMeasure:
+        self.stopped = self.stopped or reason
+        self._stopping.set()
+        return CannotMeasure(self.stopped)
+
+    def check(self) -> None:
+        if self.stopped:
+            raise CannotMeasure(self.stopped)
+        if self._max_cost is not None and self.spent >= self._max_cost:
+            raise self.stop(
+                f"The spending cap is reached: {self.spent:.4g} spent, and `max_cost` is {self._max_cost:g}. "
+                "Raise it under [judge] to go on."
+            )
+
+    async def sleep(self, seconds: float) -> None:
+        """Ends early if the run stops."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._stopping.wait(), seconds)

@@ -1,0 +1,131 @@
+"""Builds the judges and the embedder that a profile asks for, behind one cache."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from ragmeter.judge.cache import Cache, CachedEmbedder, CachedJudge, Memo
+from ragmeter.judge.interface import Embedder, Judge
+from ragmeter.judge.llm.chat import Chat
+from ragmeter.judge.llm.embedder import RemoteEmbedder
+from ragmeter.judge.llm.judge import LlmJudge
+from ragmeter.judge.llm.prompts import wordings
+from ragmeter.judge.llm.settings import LlmJudgeSettings
+from ragmeter.judge.meter import Meter
+from ragmeter.judge.settings import EmbeddingsSettings, JudgeSettings
+from ragmeter.limits import Limiter
+
+_LIMITS = ("concurrency", "requests_per_minute", "tokens_per_minute")
+_LAST_REPLIES_WAIT = 20.0  # seconds
+
+
+def bare_judges(
+    settings: JudgeSettings,
+    *,
+    meter: Meter | None = None,
+    limiter: Limiter | None = None,
+    parts: Memo | None = None,
+    epoch: int = 0,
+) -> tuple[Judge, ...]:
+    """A judge for each wording, with no cache in front. `parts` keeps the parts of requests that had to be split."""
+    if isinstance(settings, LlmJudgeSettings):
+        chat = Chat(settings, meter, limiter)
+        return tuple(LlmJudge(chat, prompts, parts, epoch) for prompts in wordings(settings))
+    from ragmeter.judge.embedded.judge import EmbeddedJudge
+
+    return (EmbeddedJudge(settings),)
+
+
+def bare_embedder(
+    settings: EmbeddingsSettings,
+    *,
+    meter: Meter | None = None,
+    limiter: Limiter | None = None,
+    more_coming: Callable[[], bool] = lambda: False,
+) -> Embedder:
+    if settings.base_url:
+        return RemoteEmbedder(settings, meter, limiter, more_coming)
+    from ragmeter.judge.embedded.embedder import LocalEmbedder
+
+    return LocalEmbedder(settings.model)
+
+
+class Panel:
+    """All that scores a run. Building it sends nothing and loads nothing. Use it on one event loop.
+
+    `judges` and `embedder` stand in for the ones that the settings describe, behind the same cache.
+    """
+
+    def __init__(
+        self,
+        judge: JudgeSettings,
+        embeddings: EmbeddingsSettings,
+        cache: Cache,
+        *,
+        epoch: int = 0,
+        spent: float = 0.0,
+        judges: Sequence[Judge] = (),
+        embedder: Embedder | None = None,
+    ) -> None:
+        remote = judge if isinstance(judge, LlmJudgeSettings) else None
+        self._cache = cache
+        self._meter = Meter(remote.max_cost if remote else None, spent)
+        self._replies, self._vectors = Memo(cache, self._meter), Memo(cache, self._meter)
+        limiter = Limiter(remote) if remote else None
+        judges = judges or bare_judges(judge, meter=self._meter, limiter=limiter, parts=self._replies, epoch=epoch)
+        embedder = embedder or bare_embedder(
+            embeddings,
+            meter=self._meter,
+            limiter=limiter if remote and _share_limits(remote, embeddings) else None,
+            more_coming=lambda: bool(self._replies.pending),
+        )
+        self._bare = (*judges, embedder)
+        self.judges: tuple[Judge, ...] = tuple(CachedJudge(each, self._replies, epoch) for each in judges)
+        self.embedder: Embedder = CachedEmbedder(embedder, self._vectors, epoch)
+        self.identity: dict[str, JsonValue] = {
+            "judge": judges[0].identity,
+            "embeddings": embedder.identity,
+            "prompt_version": "+".join(str(each.identity.get("prompt_version", "")) for each in judges) or None,
+            "epoch": epoch,
+        }
+
+    def prepare(self) -> None:
+        """Blocks until the panel is ready: its secrets are set, its local models loaded and its cache readable."""
+        self._cache.get("")
+        for part in self._bare:
+            if load := getattr(part, "load", None):
+                load()
+
+    def facts(self) -> dict[str, JsonValue]:
+        embedder = self._bare[-1]
+        answered: list[JsonValue] = list(embedder.models) if isinstance(embedder, RemoteEmbedder) else []
+        return self.judges[0].facts() | ({"embedding_models": answered} if answered else {})
+
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(note for judge in self.judges for note in judge.notes()))
+
+    async def aclose(self) -> None:
+        try:
+            under_way = [*self._replies.pending.values(), *self._vectors.pending.values()]
+            if self._meter.stopped and under_way:
+                # Requests that had left are paid for. Their replies spare the resumed run from paying again.
+                await asyncio.wait(under_way, timeout=_LAST_REPLIES_WAIT)
+        finally:
+            for part in (self._replies, self._vectors, *self._bare):
+                await part.aclose()
+            self._cache.close()
+
+
+def open_panel(
+    judge: JudgeSettings, embeddings: EmbeddingsSettings, *, cache: Path | None, epoch: int = 0, spent: float = 0.0
+) -> Panel:
+    """With no `cache`, none is read or written. `spent` is what a resumed run has spent already."""
+    return Panel(judge, embeddings, Cache(cache), epoch=epoch, spent=spent)
+
+
+def _share_limits(judge: LlmJudgeSettings, embeddings: EmbeddingsSettings) -> bool:
+    # Compared by value, since settings that were stored and read back count every key as set.
+    own = any(getattr(embeddings, name) != EmbeddingsSettings.model_fields[name].default for name in _LIMITS)
+    return not own and (embeddings.base_url or "").rstrip("/") == judge.base_url.rstrip("/")
