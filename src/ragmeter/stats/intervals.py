@@ -51,6 +51,7 @@ def _effective_trials(scores: Floats, groups: Groups | None) -> float:
     """How many pass-or-fail trials would fix the mean as closely as these scores do."""
     totals, sizes = group_totals(scores, groups)
     count = effective_groups(sizes)
-    mean, variance = padded_spread(totals, sizes, (0.0, 1.0))
+    # Related questions go wrong together, so the padding is a whole group.
+    mean, variance, _ = padded_spread(totals, sizes, (0.0, 1.0), pad=len(scores) / count)
     # Nothing in 0..1 varies more than pass or fail, so 0/1 scores get plain Wilson.
     return max(count, mean * (1 - mean) / variance * count / (count + 2))

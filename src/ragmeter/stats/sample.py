@@ -10,6 +10,9 @@ Codes = NDArray[np.intp]
 Numbers = Sequence[float] | Floats
 Groups = Sequence[Hashable | None]
 
+# Scores closer than this differ by rounding alone.
+TIE = 1e-9
+
 
 def finite(values: Numbers) -> Floats:
     """The values as an array. An empty or undefined sample is a fault of the caller."""
@@ -38,16 +41,16 @@ def effective_groups(sizes: Floats) -> float:
     return float(sizes.sum() ** 2 / (sizes**2).sum())
 
 
-def padded_spread(totals: Floats, sizes: Floats, extremes: tuple[float, float]) -> tuple[float, float]:
-    """The mean, and the cluster-robust variance of that mean, after adding one group at each extreme.
+def padded_spread(
+    totals: Floats, sizes: Floats, extremes: tuple[float, float], pad: float
+) -> tuple[float, float, float]:
+    """The mean, its cluster-robust variance and the effective groups, after adding `pad` scores at each extreme.
 
-    The padding stands for the rare bad or good case that a small sample has not met. It is a whole group, as large as
-    the group of the typical question, because related questions go wrong together.
+    The padding stands for the rare bad or good case that a small sample has not met.
     """
-    typical = (sizes**2).sum() / sizes.sum()
-    count = effective_groups(sizes) + 2
-    totals = np.append(totals, np.array(extremes) * typical)
-    sizes = np.append(sizes, [typical, typical])
+    totals = np.append(totals, np.array(extremes) * pad)
+    sizes = np.append(sizes, [pad, pad])
+    count = effective_groups(sizes)
     mean = totals.sum() / sizes.sum()
     variance = ((totals - mean * sizes) ** 2).sum() / sizes.sum() ** 2 * count / (count - 1)
-    return float(mean), float(variance)
+    return float(mean), float(variance), count

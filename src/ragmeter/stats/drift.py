@@ -1,0 +1,218 @@
+"""Whether one metric has got worse over a series of runs, which are counted from 0, oldest first."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ragmeter.stats.charts import WARM_UP, Episode, Tuning, cusum_chart, sigma_chart
+from ragmeter.stats.sample import Floats
+
+DriftRule = Literal["cusum", "sigma"]
+
+_WHOLE = Tuning(k=1.0, h=5.0, floor=0.004)
+_CATEGORY = Tuning(k=1.5, h=3.5, floor=0.04)
+_TUNED_CATEGORIES = 10
+# In a smaller category one question that flips is an alarm.
+_SMALLEST_CATEGORY = 5
+_SMALLEST_FALL = 0.02
+_RUNS_TO_LEAVE = 3
+
+
+@dataclass(frozen=True)
+class Fall:
+    before: float
+    after: float
+
+
+@dataclass(frozen=True)
+class Drift:
+    """One metric's state at the last run. The levels are None while `runs_needed` is above 0."""
+
+    runs_needed: int = 0
+    baseline: float | None = None
+    sd: float | None = None
+    recent: float | None = None
+    threshold: float | None = None
+    episodes: tuple[Episode, ...] = ()
+    categories: tuple[tuple[str, Fall], ...] = ()  # those that fell in the standing alarm, worst first
+    questions: tuple[tuple[int, Fall], ...] = ()  # likewise, by column
+
+    @property
+    def standing(self) -> Episode | None:
+        return self.episodes[-1] if self.episodes and self.episodes[-1].cleared is None else None
+
+    @property
+    def alarm(self) -> bool:
+        return self.standing is not None
+
+
+def drift_in_means(
+    means: Sequence[float | None], rule: DriftRule = "cusum", window: int = 3, *, lower_is_better: bool = False
+) -> Drift:
+    """Drift in a series of means. A run with None is passed over."""
+    sign = -1 if lower_is_better else 1
+    series = sign * np.array(means, dtype=np.float64)
+    return _signed(_watch(series, np.zeros(len(series)), rule, window, _WHOLE), sign)
+
+
+def drift_in_scores(
+    scores: Floats,
+    categories: Sequence[str | None],
+    rule: DriftRule = "cusum",
+    window: int = 3,
+    *,
+    lower_is_better: bool = False,
+) -> Drift:
+    """Drift in a table with a row for each run and a column for each question. A missing score is given as NaN."""
+    sign = -1 if lower_is_better else 1
+    measured = np.flatnonzero(~np.isnan(scores).all(axis=1))
+    if len(measured) <= WARM_UP:
+        return Drift(runs_needed=_runs_to_start(rule, window) - len(measured))
+    residuals = np.full(scores.shape, np.nan)
+    residuals[measured], levels, variances, wait = _residuals(sign * scores[measured])
+    shifts, noise = _shift(residuals, variances)
+    if np.isnan(shifts[measured[-1]]) or np.isnan(shifts[measured[:WARM_UP]]).all():
+        return Drift(runs_needed=wait)
+    origin = float(levels[~np.isnan(residuals[measured[:WARM_UP]]).all(axis=0)].mean())
+    whole = _watch(origin + shifts, noise, rule, window, _WHOLE)
+    labels = np.array(categories, dtype=object)
+    members = {name: labels == name for name in sorted({name for name in categories if name is not None})}
+    episodes = list(whole.episodes)
+    if rule == "cusum" and not whole.runs_needed:
+        episodes += _category_episodes(residuals, variances, list(members.values()), shifts)
+    found = replace(whole, episodes=_merged(episodes))
+    if found.standing:
+        found = _with_falls(found, residuals[found.standing.since :], levels, variances, members)
+    return _signed(found, sign)
+
+
+def _runs_to_start(rule: DriftRule, window: int) -> int:
+    return WARM_UP + (window if rule == "sigma" else 1)
+
+
+def _watch(series: Floats, noise: Floats, rule: DriftRule, window: int, tuning: Tuning) -> Drift:
+    runs: list[int] = np.flatnonzero(~np.isnan(series)).tolist()
+    if (missing := _runs_to_start(rule, window) - len(runs)) > 0:
+        return Drift(runs_needed=missing)
+    values = series[runs].tolist()
+    chart = sigma_chart(values, window) if rule == "sigma" else cusum_chart(values, noise[runs].tolist(), tuning)
+    episodes = tuple(
+        Episode(runs[found.since], runs[found.raised], None if found.cleared is None else runs[found.cleared])
+        for found in chart.episodes
+    )
+    return Drift(0, chart.baseline, chart.sd, float(np.mean(values[-window:])), chart.threshold, episodes)
+
+
+def _residuals(scores: Floats) -> tuple[Floats, Floats, Floats, int]:
+    """Each score less its question's usual level; those levels; their variances; runs until a new question counts.
+
+    A question that is added later first learns its level, net of how the others were doing on those nights. So it
+    neither moves the series nor hides a fall that began before it came.
+    """
+    present = ~np.isnan(scores)
+    filled = np.where(present, scores, 0.0)
+    counts = present[:WARM_UP].sum(axis=0)
+    sums, squares = filled[:WARM_UP].sum(axis=0), (filled[:WARM_UP] ** 2).sum(axis=0)
+    counted_from = np.where(counts >= WARM_UP // 2, 0, len(scores))
+    for run in range(WARM_UP, len(scores)):
+        known = present[run] & (counted_from <= run)
+        if (learning := present[run] & ~known).any():
+            shift = (filled[run, known] - sums[known] / counts[known]).mean() if known.any() else 0.0
+            net = filled[run, learning] - shift
+            counts[learning] += 1
+            sums[learning] += net
+            squares[learning] += net**2
+            counted_from[learning & (counts >= WARM_UP)] = run + 1
+    levels = sums / np.maximum(counts, 1)
+    variances = np.maximum(0.0, squares - sums * levels) / np.maximum(counts - 1, 1)
+    counted = np.arange(len(scores))[:, None] >= counted_from
+    wait = max(1, WARM_UP + 1 - int(counts[present[-1]].max()))
+    return np.where(counted, scores - levels, np.nan), levels, variances, wait
+
+
+def _shift(residuals: Floats, variances: Floats) -> tuple[Floats, Floats]:
+    """Each run's mean residual, and the sd that the questions' own noise gives it."""
+    present = ~np.isnan(residuals)
+    counts = np.where(present.any(axis=1), present.sum(axis=1), np.nan)
+    return np.nansum(residuals, axis=1) / counts, np.sqrt(present @ variances) / counts
+
+
+def _category_episodes(
+    residuals: Floats, variances: Floats, categories: Sequence[NDArray[np.bool_]], shifts: Floats
+) -> list[Episode]:
+    watched = [members for members in categories if members.sum() >= _SMALLEST_CATEGORY]
+    # False alarms fall by e^(-2kh), so this keeps their total where it is with ten categories.
+    extra = math.log(max(1.0, len(watched) / _TUNED_CATEGORIES)) / (2 * _CATEGORY.k)
+    tuning = replace(_CATEGORY, h=_CATEGORY.h + extra)
+    episodes: list[Episode] = []
+    for members in watched:
+        # A few questions say little about their own noise, so they get at least the whole set's.
+        spread = np.full(members.sum(), max(variances[members].mean(), variances.mean()))
+        own, noise = _shift(residuals[:, members], spread)
+        # Only a fall of the whole is taken off: a category has not drifted because the others got better.
+        for episode in _watch(own - np.minimum(shifts, 0), noise, "cusum", 1, tuning).episodes:
+            # A category that has left the golden set takes its alarm with it.
+            gone = int(np.flatnonzero(~np.isnan(own))[-1]) + _RUNS_TO_LEAVE
+            left = episode.cleared is None and gone < len(own)
+            episodes.append(replace(episode, cleared=gone) if left else episode)
+    return episodes
+
+
+def _merged(episodes: Sequence[Episode]) -> tuple[Episode, ...]:
+    """Alarms that overlap are one alarm, known by the first that was raised."""
+    merged: list[Episode] = []
+    for episode in sorted(episodes, key=lambda episode: (episode.raised, episode.since)):
+        last = merged[-1] if merged else None
+        if last is None or (last.cleared is not None and last.cleared < episode.raised):
+            merged.append(episode)
+        elif last.cleared is not None:
+            merged[-1] = replace(last, cleared=None if episode.cleared is None else max(last.cleared, episode.cleared))
+    return tuple(merged)
+
+
+def _with_falls(
+    found: Drift, residuals: Floats, levels: Floats, variances: Floats, members: dict[str, NDArray[np.bool_]]
+) -> Drift:
+    """Names what has fallen by 3 standard errors in these runs. It is a list of places to look, not a further test."""
+    counts = (~np.isnan(residuals)).sum(axis=0)
+    moves = np.nansum(residuals, axis=0) / np.maximum(counts, 1)
+    errors = variances * (1 / np.maximum(counts, 1) + 1 / WARM_UP)
+
+    def fall(columns: NDArray[np.intp]) -> Fall | None:
+        if not columns.size or -moves[columns].mean() < max(
+            _SMALLEST_FALL, 3 * errors[columns].sum() ** 0.5 / columns.size
+        ):
+            return None
+        return Fall(float(levels[columns].mean()), float((levels + moves)[columns].mean()))
+
+    questions = [(int(column), drop) for column in np.flatnonzero(counts) if (drop := fall(np.array([column])))]
+    categories = [
+        (name, drop) for name, inside in members.items() if (drop := fall(np.flatnonzero(inside & (counts > 0))))
+    ]
+    return replace(
+        found,
+        categories=tuple(sorted(categories, key=lambda item: item[1].after - item[1].before)),
+        questions=tuple(sorted(questions, key=lambda item: item[1].after - item[1].before)),
+    )
+
+
+def _signed(found: Drift, sign: int) -> Drift:
+    """Back on the metric's own scale."""
+    if found.baseline is None or found.recent is None or found.threshold is None:
+        return found
+
+    def turned(fall: Fall) -> Fall:
+        return Fall(*(min(1.0, max(0.0, sign * level)) for level in (fall.before, fall.after)))
+
+    return replace(
+        found,
+        baseline=sign * found.baseline,
+        recent=sign * found.recent,
+        threshold=sign * found.threshold,
+        categories=tuple((name, turned(fall)) for name, fall in found.categories),
+        questions=tuple((column, turned(fall)) for column, fall in found.questions),
+    )
