@@ -30,15 +30,17 @@ def list_columns(table: Table) -> str:
     return shorten(", ".join(f"`{shorten(column, 40)}`" for column in table.columns), 400)
 
 
-def find_layout(table: Table, settings: ReadingSettings) -> Layout:
+def find_layout(table: Table, settings: ReadingSettings, *, scored: bool = False) -> Layout:
+    """`scored` says that the table is known to hold a system's results."""
     chosen = {field: [_column_named(table, name)] for field, name in settings.columns.items() if name}
-    free = [column for column in table.columns if [column] not in chosen.values()]
+    # Two underscores mark promptfoo's own columns, such as `__expected`, which holds an assertion.
+    free = [column for column in table.columns if [column] not in chosen.values() and not column.startswith("__")]
     found = {field: _best_columns(table, free, field) for field in FIELDS if field not in settings.columns}
     for column in free:
         if (keyed := split_keyed(column)) and ".".join(keyed) not in settings.columns:
             found.setdefault(".".join(keyed), []).append(column)
     found = {field: columns for field, columns in found.items() if columns}
-    notes = _settle_answer(table, found, settings)
+    notes = _settle_answer(table, found, settings, scored)
     _drop_lookalikes(table, found, chosen)
     fields = found | chosen
     used = {column for columns in fields.values() for column in columns}
@@ -63,13 +65,13 @@ def _best_columns(table: Table, free: list[str], field: str) -> list[str]:
     return next(filled, present[0] if present else [])
 
 
-def _settle_answer(table: Table, found: dict[str, list[str]], settings: ReadingSettings) -> list[str]:
+def _settle_answer(table: Table, found: dict[str, list[str]], settings: ReadingSettings, scored: bool) -> list[str]:
     """Ragas calls the system's answer `answer`, and most people call the right answer that."""
     bare = [column for column in found.get("response", []) if plain(column) in _BARE_ANSWER]
     if not bare or "reference" in found or "reference" in settings.columns:
         return []
     others = _best_columns(table, [column for column in table.columns if column not in bare], "response")
-    ran = any(field.startswith(("labels", "retrieved_ids", "rephrased")) for field in found)
+    ran = scored or any(field.startswith(("labels", "retrieved_ids", "rephrased")) for field in found)
     ran |= any(plain(column) != "context" for column in found.get("retrieved_contexts", []))
     ran |= any(known_metric(column) for column in table.columns)
     if others and all(row.cells.get(bare[0]) == row.cells.get(others[0]) for row in table.rows):

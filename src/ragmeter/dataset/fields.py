@@ -17,7 +17,7 @@ from ragmeter.dataset.cells import (
     split_ids,
     unpack,
 )
-from ragmeter.dataset.names import known_metric, plain
+from ragmeter.dataset.names import FIELDS, known_metric, plain
 from ragmeter.dataset.rows import Table
 from ragmeter.dataset.settings import ReadingSettings
 from ragmeter.records import Turn
@@ -76,6 +76,8 @@ def _quoted(cell: str, items: list[JsonValue]) -> bool:
 
 
 def _question(cell: JsonValue) -> Question:
+    if isinstance(cell, dict):
+        cell = _inner(cell, "user_input", "messages")
     value = unpack(cell)
     if isinstance(value, list) and value and all(isinstance(turn, dict) and "content" in turn for turn in value):
         *history, last = _history(value)
@@ -85,7 +87,20 @@ def _question(cell: JsonValue) -> Question:
     return Question(as_text(cell))
 
 
+def _inner(cell: dict[str, JsonValue], field: str, *others: str) -> JsonValue:
+    """Langfuse and others keep a question or an answer in an object of the user's own design."""
+    members = {plain(key): member for key, member in cell.items()}
+    for name in [*(name for rank in FIELDS[field] for name in rank), *others, "text", "content"]:
+        if name in members:
+            return members[name]
+    if len(cell) != 1:
+        raise BadCell(f"is an object with no `{field}`. Add that key, or write text")
+    return next(iter(cell.values()))
+
+
 def _references(cell: JsonValue) -> tuple[str, ...]:
+    if isinstance(cell, dict):
+        cell = _inner(cell, "reference", "answer", "response", "output")
     texts = map(as_text, cell if isinstance(cell, list) else [cell])
     return tuple(text for text in texts if text)
 

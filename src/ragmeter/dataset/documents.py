@@ -1,0 +1,149 @@
+"""JSON and JSON Lines, and the shapes that a table takes in JSON or YAML."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from ragmeter.dataset.bounds import TOO_DEEP, PastLimit, tidy
+from ragmeter.dataset.grid import Fit, fit, from_grid
+from ragmeter.dataset.names import is_known
+from ragmeter.dataset.rows import Table, choose_part, from_records
+from ragmeter.dataset.settings import ReadingSettings
+from ragmeter.errors import InputError
+
+_GAP = re.compile(r"[\s,\ufeff\x1e]*")
+_WRAPPERS = 3  # how deep a table is looked for
+
+
+def read_json(name: str, text: str, settings: ReadingSettings) -> Table:
+    """One value or many, whatever the suffix says."""
+    decoder = json.JSONDecoder(strict=False, object_pairs_hook=_object)
+    values: list[tuple[int, Any]] = []
+    start, end, line = 0, 0, 1
+    while (gap := _GAP.match(text, end)) and gap.end() < len(text):
+        line += text.count("\n", start, gap.end())
+        start = gap.end()
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            # A line that was cut short shows only where the next one begins.
+            place = f"line {line}" if values else f"line {error.lineno}, column {error.colno}"
+            raise InputError(f"{name}, {place}: not valid JSON ({error.msg.removesuffix(' at')}). Mend it.") from None
+        except RecursionError:
+            raise InputError(f"{name}, line {line}: {TOO_DEEP}.") from None
+        except ValueError as error:
+            raise InputError(f"{name}, from line {line}: {error}.") from None
+        values.append((line, value))
+    return read_document(name, values[0][1], settings) if len(values) == 1 else from_records(name, values)
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        for key, value in pairs:
+            if members[key] is not value and members[key] != value:
+                raise ValueError(f"an object has the key `{key}` twice. Delete one")
+    return members
+
+
+def read_document(name: str, document: Any, settings: ReadingSettings) -> Table:
+    if isinstance(document, list):
+        return _from_list(name, document, settings)
+    if not isinstance(document, dict):
+        raise InputError(f'{name} holds no table. Write a list of rows, each like {{"user_input": "Why?"}}.')
+    if isinstance(results := document.get("results"), dict) and isinstance(results.get("results"), list):
+        return _from_list(name, results["results"], settings)  # promptfoo's, which has the tests in `config` again
+    tables = dict(_tables(name, "", document, settings, _WRAPPERS))
+    if not tables:
+        return from_records(name, [(1, document)])
+    if list(tables) == [""]:
+        return tables[""]
+    fits = {key or ".": fit(table.columns, settings) if table.rows else Fit() for key, table in tables.items()}
+    key, notes = choose_part(name, "key", fits, settings)
+    table = tables["" if key == "." else key]
+    return replace(table, notes=(*notes, *table.notes))
+
+
+def _tables(name: str, path: str, value: Any, settings: ReadingSettings, depth: int) -> Iterator[tuple[str, Table]]:
+    """The tables in a value, each with the keys that lead to it."""
+    if _is_records(value):
+        yield path, from_records(name, enumerate(value, 1))
+    elif isinstance(value, dict) and value:
+        if table := _from_object(name, value, settings, top=not path):
+            yield path, table
+        elif depth:
+            for key, member in value.items():
+                yield from _tables(name, f"{path}.{key}" if path else str(key), member, settings, depth - 1)
+
+
+def _is_records(value: Any) -> bool:
+    return isinstance(value, list) and any(isinstance(item, dict) for item in value)
+
+
+def _from_list(name: str, items: list[Any], settings: ReadingSettings) -> Table:
+    if not items or not all(isinstance(item, list) for item in items):
+        return from_records(name, enumerate(items, 1))
+    try:
+        grid = [(number, [tidy(cell) for cell in cells]) for number, cells in enumerate(items, 1)]
+    except PastLimit as error:
+        raise InputError(f"{name}: {error}.") from None
+    return replace(from_grid(name, grid, settings), flat=False)
+
+
+def _from_object(name: str, members: dict[Any, Any], settings: ReadingSettings, *, top: bool) -> Table | None:
+    """An object that is itself a table: in one of pandas's orientations, or a single record."""
+    names, data = members.get("columns"), members.get("data")
+    if isinstance(names, list) and isinstance(data, list) and all(isinstance(row, list) for row in data):
+        return _from_list(name, [names, *data], settings)
+    lists = {key: value for key, value in members.items() if isinstance(value, list) and value}
+    wraps = any(_is_records(value) and fit(_keys(value), settings).has_question for value in lists.values())
+    scalars = [key for key, value in members.items() if not isinstance(value, list | dict)]
+    if wraps:
+        return None
+    if fit(scalars, settings).has_question:
+        return from_records(name, [(1, members)]) if top else None
+    plain_lists = [key for key, value in lists.items() if not _is_records(value)]
+    if fit(plain_lists, settings) > Fit(has_question=False, known=1) or (top and _all_columns(members)):
+        return _from_columns(name, lists)
+    if all(isinstance(value, dict) for value in members.values()):
+        inner, outer = fit(_keys(list(members.values())), settings), fit(list(members), settings)
+        if outer > inner and (top or outer.has_question):
+            numbers = {number: None for column in members.values() for number in column}
+            rows = {number: {key: column.get(number) for key, column in members.items()} for number in numbers}
+            return _from_keyed(name, rows)
+        cells = [cell for row in members.values() for key, cell in row.items() if is_known(str(key))]
+        if inner.known and (top or inner.has_question) and not all(isinstance(cell, list | dict) for cell in cells):
+            return _from_keyed(name, members)
+    return None
+
+
+def _keys(items: list[Any]) -> list[Any]:
+    return list({key: None for item in items[:100] if isinstance(item, dict) for key in item})
+
+
+def _all_columns(members: dict[Any, Any]) -> bool:
+    """Columns with names of the user's own."""
+    return len(members) > 1 and all(isinstance(value, list) and not _is_records(value) for value in members.values())
+
+
+def _from_columns(name: str, lists: dict[Any, list[Any]]) -> Table:
+    leader = next((key for key in lists if is_known(str(key))), next(iter(lists), None))
+    length = len(lists.get(leader, []))
+    uneven = [key for key, column in lists.items() if len(column) != length]
+    for key in uneven:
+        if is_known(str(key)):
+            raise InputError(
+                f"{name}: `{leader}` has {length:,} values and `{key}` has {len(lists[key]):,}. Make them equal."
+            )
+    columns = {key: column for key, column in lists.items() if key not in uneven}
+    records = ((place + 1, {key: column[place] for key, column in columns.items()}) for place in range(length))
+    return from_records(name, records, [f"Left out `{key}`, which has not one value a row." for key in uneven])
+
+
+def _from_keyed(name: str, rows: dict[Any, dict[Any, Any]]) -> Table:
+    """Keys that are no mere numbering are the rows' ids."""
+    numbered = all(str(key).isdigit() for key in rows)
+    records = (row if numbered else {"id": key} | row for key, row in rows.items())
+    return from_records(name, enumerate(records, 1))
