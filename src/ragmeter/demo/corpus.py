@@ -43,7 +43,9 @@ def read_corpus(path: Path) -> list[Document]:
                 fields[field] = as_text(cells.get(columns.get(field, field)))
             except BadCell as error:
                 raise table.error(number, f"`{field}` {error}.") from None
-            if not fields[field] and field != "title":
+        fields["text"] = fields["text"] or fields["title"]  # manuals have sections that are only a heading
+        for field in ("id", "text"):
+            if not fields[field]:
                 raise table.error(number, f"no `{field}`. Fill it in or delete the row.")
         if fields["id"] in documents:
             raise table.error(number, f"the id `{shorten(fields['id'], 60)}` is used twice. Give each its own.")

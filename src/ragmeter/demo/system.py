@@ -29,7 +29,7 @@ class RagSystem:
             ChattyRephraser() if fault is Fault.REPHRASER else rephrase
         )
         self._generate: Callable[[str, Sequence[Hit]], str] = (
-            WeakGenerator() if fault is Fault.GENERATOR else QuotingGenerator(LocalEmbedder(index.model))
+            WeakGenerator() if fault is Fault.GENERATOR else QuotingGenerator(index)
         )
 
     def answer(self, question: str, history: Sequence[Turn] = (), *, rephrasing: bool = True) -> Outcome:
