@@ -51,7 +51,7 @@ class EmbeddedJudge:
 
     def _reply(self, request: Request[Reply]) -> Record:
         if isinstance(request, AskClaims):
-            return find_claims(request.text)
+            return find_claims(request.question, request.text)
         if isinstance(request, AskSupport):
             return Verdicts(verdicts=check_support(request, self._nli(), self._vectors()))
         if isinstance(request, AskRelevancy):

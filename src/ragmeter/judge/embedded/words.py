@@ -1,0 +1,74 @@
+"""The words of a text that carry its content, in a form that lets two texts be compared."""
+
+import math
+import re
+import textwrap
+import unicodedata
+from decimal import Decimal
+from functools import lru_cache
+
+
+def word_set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+FUNCTION_WORDS = word_set(
+    """a an the and or but nor so yet if then than that this these those there here it its itself they them their
+    theirs he him his she her we us our you your yours yourself i me my who whom whose which what when where why how
+    whether while whereas because since as of in on at to for from by with within into onto about through via per
+    upon is are was were be been being am do does did done doing have has had having can could may might must shall
+    should will would not no yes also too very just such some any each every other another both either own same
+    however therefore thus hence additionally furthermore moreover overall finally etc s t d ll re ve m e g"""
+)
+_NUMBER_WORDS = {
+    word: str(value)
+    for words in (
+        "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
+        "seventeen eighteen nineteen twenty",
+        "zeroth first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth",
+    )
+    for value, word in enumerate(words.split())
+} | {word: f"{tens}0" for tens, word in enumerate("thirty forty fifty sixty seventy eighty ninety".split(), 3)}
+_MONTHS = "january february march april may june july august september october november december"
+_SPELLINGS = _NUMBER_WORDS | {month[:3]: month for month in _MONTHS.split()} | {"sept": "september"}
+
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # scripts with no spaces: each character stands as a word
+_TOKEN = re.compile(rf"[{_UNSPACED}]|(\d+(?:[.,]\d+)*)(?:st\b|nd\b|rd\b|th\b)?|[^\W\d_{_UNSPACED}]+")
+_THOUSANDS = re.compile(r"\d{1,3}(?:,\d{3})+(?:\.\d+)?")
+_CONTRACTION = re.compile(r"\b(?:can['’]t|cannot|won['’]t)\b|n['’]t\b")
+_SUFFIX = re.compile(r"(?<=...)(?:ations?|ions?|ments?|ness|ings?|ied|ies|ed|es|ers?|ly|al|(?<!s)s|e|y)$")
+_STEM_LENGTH = 6
+_MOST_CHARACTERS = 450
+
+
+def tokens(text: str) -> list[str]:
+    """Words and numbers, without case or accents. A number has one spelling: "1,000.0" is "1000", "two" is "2"."""
+    letters = unicodedata.normalize("NFKD", text.casefold())
+    plain = _CONTRACTION.sub(" not", "".join(letter for letter in letters if not unicodedata.combining(letter)))
+    return [_number(found[1]) if found[1] else _SPELLINGS.get(found[0], found[0]) for found in _TOKEN.finditer(plain)]
+
+
+@lru_cache(maxsize=4096)
+def terms(text: str) -> frozenset[str]:
+    """The stems of its content words."""
+    return frozenset(stem(token) for token in tokens(text) if token not in FUNCTION_WORDS)
+
+
+def stem(token: str) -> str:
+    if token[0].isdigit():
+        return token
+    return re.sub(r"(.)\1$", r"\1", _SUFFIX.sub("", _SUFFIX.sub("", token))[:_STEM_LENGTH])
+
+
+def _number(written: str) -> str:
+    number = written.replace(",", "") if _THOUSANDS.fullmatch(written) else written
+    return f"{Decimal(number).normalize():f}" if re.fullmatch(r"\d{1,20}(?:\.0+)?", number) else number
+
+
+def pieces(sentence: str) -> list[str]:
+    """The sentence on one line or, if it runs on and on, in even parts, so that a model reads all of it."""
+    line = " ".join(sentence.split())
+    most = _MOST_CHARACTERS // 3 if re.search(f"[{_UNSPACED}]{{5}}", line) else _MOST_CHARACTERS
+    if len(line) <= most:
+        return [line]
+    return textwrap.wrap(line, len(line) // math.ceil(len(line) / most) + 30, break_on_hyphens=False)
