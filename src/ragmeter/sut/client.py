@@ -41,7 +41,7 @@ class Sut:
         self.url: str | None = self._system.url
 
     async def ask(self, case: Case, *, traceparent: str | None = None, without_rephrase: bool = False) -> Answer:
-        """Raises CannotMeasure only where no later row would fare better: a refused key, an unknown model, an outage."""
+        """Raises CannotMeasure only where no later row would fare better: a bad key, an unknown model, an outage."""
         answer, _ = await self.exchange(case, traceparent=traceparent, without_rephrase=without_rephrase)
         return answer
 
@@ -84,12 +84,12 @@ class Sut:
         wait = backoff(attempt) if failure.wait is None else failure.wait
         if wait > _LONGEST_WAIT:
             raise CannotMeasure(
-                f"The system at {self.url} asks for a pause of {wait:,.0f} s ({self._describe(failure)}). Try again then."
+                f"The system at {self.url} asks to wait {wait:,.0f} s ({self._describe(failure)}). Try again then."
             )
         if attempt >= self._settings.retries * (2 if throttled else 1):
             if isinstance(failure, Unreachable):
                 raise CannotMeasure(
-                    f"Cannot reach the system at {self.url} ({self._describe(failure)}). Start it, or mend sut.base_url."
+                    f"The system at {self.url} is down ({self._describe(failure)}). Start it, or mend sut.base_url."
                 )
             return False
         if throttled:

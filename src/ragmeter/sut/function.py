@@ -42,7 +42,7 @@ class FunctionSystem:
             signature.bind("", **self._keywords([], None))
         except TypeError as error:
             raise InputError(
-                f"sut.function cannot be called: {error}. It gets the question first, and the fields of sut.body by name."
+                f"sut.function cannot be called: {error}. It gets the question, then the fields of sut.body by name."
             ) from None
 
     async def send(self, case: Case, traceparent: str | None) -> tuple[Document | Stream, float]:

@@ -19,6 +19,7 @@ from ragmeter.sut.wire import BadReply, Body, Document, Stream
 from ragmeter.text import printable, shorten
 
 LARGEST_REPLY = 32 * 2**20
+_CONNECT_SECONDS = 15
 _MOST_REDIRECTS = 3
 _ENDS_WITH_DONE = re.compile(rb"\ndata: ?\[DONE\]\s*\Z")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -65,14 +66,14 @@ class HttpSystem:
         """The reply, and the seconds that it took."""
         if self._client is None:
             unlimited = httpx.Limits(max_connections=None, max_keepalive_connections=self._settings.concurrency)
-            self._client = httpx.AsyncClient(timeout=None, limits=unlimited)
+            self._client = httpx.AsyncClient(timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS), limits=unlimited)
         headers = self._headers | ({"traceparent": traceparent} if traceparent else {})
         request = httpx.Request("POST", self.url, headers=headers, content=self._encode(case))
         started = time.perf_counter()
         try:
             async with asyncio.timeout(self._settings.timeout):
                 response, body = await self._exchange(self._client, request, started)
-        except (httpx.ConnectError, httpx.ProxyError) as error:
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             raise Unreachable("no connection", str(error)) from None
         except httpx.TransportError as error:
             raise TryAgain("the connection was lost", str(error)) from None

@@ -11,10 +11,13 @@ Node = dict[str, Any]
 
 
 class _Interpreter(TreeInterpreter):
-    def visit_whole_projection(self, node: Node, value: Any) -> list[Any] | None:
+    def visit_whole_projection(self, node: Node, value: Any) -> Any:
         source, field = node["children"]
         items = self.visit(source, value)
-        return [self.visit(field, item) for item in items] if isinstance(items, list) else None
+        if isinstance(items, list):
+            return [self.visit(field, item) for item in items]
+        # What stands in the list's place is handed back, so that it cannot pass for a missing list.
+        return (self.visit(source["children"][0], value) if source["type"] == "flatten" else items) or None
 
 
 _INTERPRETER = _Interpreter()

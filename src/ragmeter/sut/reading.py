@@ -15,6 +15,10 @@ _USUAL_CHUNKS = Paths.model_fields["retrieved_contexts"].default
 _KINDS = {dict: "an object", list: "a list", str: "text", bool: "true or false", type(None): "null"}
 
 
+class ReportedFailure(BadReply):
+    """The reply was understood, and says that the system failed."""
+
+
 def kind_of(value: Any) -> str:
     return _KINDS.get(type(value), "a number")
 
@@ -64,7 +68,7 @@ class Reader:
         whole = as_one(reply)
         response, first_token = self._streamed_text(reply) if isinstance(reply, Stream) else (None, None)
         if error := self._find("error", whole):
-            raise BadReply("the system reports an error", (response or whole) if error is True else error)
+            raise ReportedFailure("the system reports an error", (response or whole) if error is True else error)
         if isinstance(reply, Stream):
             self._check_complete(reply, whole, has_pieces=response is not None)
         if response is None:
@@ -72,7 +76,7 @@ class Reader:
         if response is None:
             raise BadReply(f"the reply has no answer at {self._place('response')}", whole)
         if self._error_pattern and self._error_pattern.search(response):
-            raise BadReply("the answer is an error message", response)
+            raise ReportedFailure("the answer is an error message", response)
         chunks = self._chunks(whole)
         model = self._find("model", whole)
         return Answer(

@@ -25,7 +25,7 @@ _PRESETS = Path(__file__).with_name("presets")
 _FUNCTION_PATHS = {
     "response": "not_null(response, answer, choices[0].message.content)",
     "retrieved_contexts": "not_null(retrieved_contexts, contexts)[].not_null(text, content, page_content, @)",
-    "retrieved_ids": "retrieved_ids || not_null(retrieved_contexts, contexts)[].id",
+    "retrieved_ids": "retrieved_ids || not_null(retrieved_contexts, contexts)[].not_null(id, metadata.source)",
 }
 
 
@@ -70,7 +70,7 @@ Expression = Annotated[str, AfterValidator(_jmespath)]
 class Paths(Section):
     """Where things are in a reply, in JMESPath. An empty path is not looked for."""
 
-    response: Expression = Field(default="choices[0].message.content", description="The answer.")
+    response: Expression = Field(default="choices[0].message.content", min_length=1, description="The answer.")
     retrieved_contexts: Expression = Field(
         default="retrieved_contexts[].text", description="The texts of the chunks, best first."
     )
@@ -132,6 +132,8 @@ class SutSettings(Endpoint):
     def _fill_in_from_preset(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
+        if isinstance(given.get("paths"), Paths):
+            given = given | {"paths": given["paths"].model_dump(exclude_unset=True)}
         if not isinstance(given.get("preset"), str):
             return overlay({"paths": _FUNCTION_PATHS}, given) if given.get("function") else given
         preset = read_preset(given["preset"])

@@ -1,0 +1,121 @@
+"""Asks the system one real question, and says what was found and what to mend."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import aclosing, suppress
+from typing import Literal
+
+from pydantic import JsonValue
+
+from ragmeter.errors import CannotMeasure
+from ragmeter.records import Answer, Case, Finding
+from ragmeter.sut.client import NO_FACTS, open_sut
+from ragmeter.sut.reading import Reader, ReportedFailure, as_one
+from ragmeter.sut.settings import SutSettings, preset_names, read_preset
+from ragmeter.sut.shape import Shape
+from ragmeter.sut.wire import BadReply, Document, Stream
+from ragmeter.text import count, printable, shorten
+
+_Said = tuple[Literal["ok", "warning", "problem", "down"], str]
+
+
+async def try_sut(settings: SutSettings, case: Case, facts: Mapping[str, JsonValue] = NO_FACTS) -> list[Finding]:
+    """Raises InputError where `open_sut` does."""
+    said: list[_Said]
+    async with aclosing(open_sut(settings, facts)) as sut:
+        try:
+            answer, reply = await sut.exchange(case)
+        except CannotMeasure as error:
+            said = [("down", str(error))]
+        else:
+            said = list(_assess(settings, case, answer, reply))
+    return [Finding(subject="sut", level=level, message=printable(settings.redact(text))) for level, text in said]
+
+
+def _assess(settings: SutSettings, case: Case, answer: Answer, reply: Document | Stream | None) -> Iterator[_Said]:
+    def quoted(text: str) -> str:
+        return f"“{shorten(settings.redact(text), 80)}”"
+
+    if reply is None:
+        yield "down", f"It gave no usable reply to {quoted(case.user_input)}: {answer.error}"
+        return
+    if answer.error:
+        advice = "" if _reports_failure(settings, reply) else f"\n{_advice(settings, reply)}"
+        yield "problem", f"It gave no answer to {quoted(case.user_input)}: {answer.error}{advice}"
+        return
+    timing = f"{answer.latency:.2f} s"
+    if answer.first_token is not None:
+        timing += f" (first token after {answer.first_token:.2f} s)"
+    if answer.response.strip():
+        yield "ok", f"It answered {quoted(case.user_input)} in {timing}: {quoted(answer.response)}"
+    else:
+        yield "warning", f"Its answer to {quoted(case.user_input)} is empty."
+
+    chunks, ids = answer.retrieved_contexts, answer.retrieved_ids
+    if chunks:
+        yield "ok", f"It retrieved {count(len(chunks), 'chunk')}. The first: {quoted(chunks[0])}"
+    elif chunks is not None:
+        yield "warning", "Its list of chunks is empty. If it should have found some, check its index."
+    elif settings.paths.retrieved_contexts:
+        lost = f"No chunks are at `{settings.paths.retrieved_contexts}`, so the metrics that need them will not apply."
+        yield "warning", f"{lost}\n{_advice(settings, reply)}"
+
+    if ids and case.expected_ids and not set(ids) & set(case.expected_ids):
+        pair = f"it has {quoted(ids[0])} where the case expects {quoted(case.expected_ids[0])}"
+        yield "warning", f"It found no expected document: {pair}. If these differ in kind, set sut.paths.retrieved_ids."
+    elif ids:
+        yield "ok", f"Document ids: {quoted(', '.join(ids))}"
+    elif chunks and case.expected_ids:
+        guess = Shape(as_one(reply)).ids(settings.paths.retrieved_contexts)
+        cure = f"Try this in [sut.paths]: {_line('retrieved_ids', guess)}" if guess else "Set sut.paths.retrieved_ids."
+        yield "warning", f"The chunks have no ids, which the ranking metrics need. {cure}"
+
+    if answer.rephrased_query:
+        yield "ok", f"It searched for {quoted(answer.rephrased_query)}"
+    elif chunks and (guess := Shape(as_one(reply)).query()):
+        yield "ok", f"It names no rephrased query. If this is it, set in [sut.paths]: {_line('rephrased_query', guess)}"
+
+
+def _reports_failure(settings: SutSettings, reply: Document | Stream) -> bool:
+    """Then the paths are not at fault."""
+    try:
+        Reader(settings).read(reply)
+    except BadReply as failure:
+        return isinstance(failure, ReportedFailure)
+    return False
+
+
+def _advice(settings: SutSettings, reply: Document | Stream) -> str:
+    whole = as_one(reply)
+    if isinstance(reply, Stream):
+        del whole["events"]
+    shape = Shape(whole)
+    outline = f"The reply has this shape:\n{shape.outline()}\n"
+    if preset := _fitting_preset(settings, reply):
+        return f'{outline}It fits a preset. Add to [sut]: preset = "{preset}"'
+    chunks = shape.chunks()
+    guesses = {"retrieved_contexts": chunks, "retrieved_ids": chunks and shape.ids(chunks)}
+    if isinstance(reply, Stream):
+        guesses = {"delta": Shape([event.data for event in reply.events]).delta()} | guesses
+    else:
+        guesses = {"response": shape.response()} | guesses
+    guesses["rephrased_query"] = shape.query()
+    current = settings.paths.model_dump()
+    lines = [f"  {_line(name, path)}" for name, path in guesses.items() if path and path != current[name]]
+    if lines:
+        return "\n".join([f"{outline}Try this in [sut.paths]:", *lines])
+    if chunks:
+        return outline.rstrip()
+    return f"{outline}Nothing in it looks like chunks. Have the system return them beside its answer."
+
+
+def _fitting_preset(settings: SutSettings, reply: Document | Stream) -> str | None:
+    for name in preset_names() if settings.base_url else ():
+        with suppress(BadReply):
+            if Reader(SutSettings(preset=name, **read_preset(name)["example"])).read(reply).retrieved_contexts:
+                return name if name != settings.preset else None
+    return None
+
+
+def _line(name: str, path: str) -> str:
+    return f"{name} = {json.dumps(path)}"
