@@ -3,8 +3,10 @@
 import asyncio
 import json
 import re
+import ssl
 import time
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -60,34 +62,41 @@ class HttpSystem:
         if not used & {"question", "messages"}:
             raise InputError("sut.request would not send the question. Put {question} or {messages} in it.")
         self.takes_history = bool(used & {"history", "messages"})
-        self._client: httpx.AsyncClient | None = None
+        self._idle: list[httpx.AsyncClient] = []
 
     async def send(self, case: Case, traceparent: str | None) -> tuple[Document | Stream, float]:
         """The reply, and the seconds that it took."""
-        if self._client is None:
-            unlimited = httpx.Limits(max_connections=None, max_keepalive_connections=self._settings.concurrency)
-            self._client = httpx.AsyncClient(timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS), limits=unlimited)
         headers = self._headers | ({"traceparent": traceparent} if traceparent else {})
         request = httpx.Request("POST", self.url, headers=headers, content=self._encode(case))
+        client = self._idle.pop() if self._idle else self._new_client()
         started = time.perf_counter()
         try:
             async with asyncio.timeout(self._settings.timeout):
-                response, body = await self._exchange(self._client, request, started)
+                response, body = await self._exchange(client, request, started)
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             raise Unreachable("no connection", str(error)) from None
         except httpx.TransportError as error:
             raise TryAgain("the connection was lost", str(error)) from None
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise BadReply("the reply cannot be read", str(error)) from None
+        finally:
+            self._idle.append(client)
         seconds = time.perf_counter() - started
         if not response.is_success:
             raise self._failure(response, body.text())
         return body.decode(), seconds
 
     async def aclose(self) -> None:
-        if self._client:
-            await self._client.aclose()
-            self._client = None
+        while self._idle:
+            await self._idle.pop().aclose()
+
+    def _new_client(self) -> httpx.AsyncClient:
+        """One for each request in flight: the CPU that a shared pool takes grows with the square of its size."""
+        return httpx.AsyncClient(verify=self._certificates, timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS))
+
+    @cached_property
+    def _certificates(self) -> ssl.SSLContext:
+        return httpx.create_ssl_context()
 
     def _encode(self, case: Case) -> bytes:
         return json.dumps(fill(self._body, self._values | case_values(case), "The request in [sut]")).encode()

@@ -7,7 +7,7 @@ from jmespath.exceptions import JMESPathError
 from jmespath.functions import Functions
 from jmespath.visitor import TreeInterpreter
 
-Node = dict[str, Any]
+Node = Any  # of the syntax tree: a dict with `type`, `children` and sometimes `value`
 
 
 class _Interpreter(TreeInterpreter):
@@ -52,7 +52,7 @@ class Query:
     def __init__(self, expression: str) -> None:
         self.expression = expression
         try:
-            self._tree: Any = jmespath.compile(expression or "`null`").parsed
+            self._tree = jmespath.compile(expression or "`null`").parsed
         except JMESPathError:
             raise ValueError(f"`{expression}` is not JMESPath. Write it like sources[].text") from None
         _check_functions(self._tree)

@@ -16,7 +16,8 @@ from pydantic import (
     model_validator,
 )
 
-from ragmeter.settings import Endpoint, Section, Url, profile_folder
+from ragmeter.functions import locate_function
+from ragmeter.settings import Endpoint, Section, Url
 from ragmeter.text import suggestion
 
 _PRESETS = Path(__file__).with_name("presets")
@@ -148,12 +149,7 @@ class SutSettings(Endpoint):
     @field_validator("function", mode="plain")
     @classmethod
     def _locate_function(cls, function: Any, info: ValidationInfo) -> Any:
-        if function is None or callable(function):
-            return function
-        source, _, name = str(function).rpartition(":")
-        if not source or not all(part.isidentifier() for part in name.split(".")):
-            raise ValueError(f"`{function}` names no function. Write it like my_app.rag:answer or rag.py:answer")
-        return f"{profile_folder(info) / Path(source).expanduser()}:{name}" if source.endswith(".py") else function
+        return function if function is None or callable(function) else locate_function(str(function), info)
 
     @field_serializer("function", when_used="json")
     def _name_function(self, function: Any) -> str | None:

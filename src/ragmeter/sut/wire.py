@@ -88,7 +88,8 @@ class Body:
         return Stream(events)
 
     def _messages(self, start: int) -> Iterator[tuple[bytes, bytes, float]]:
-        name, data, arrived = b"", [], 0.0
+        name, arrived = b"", 0.0
+        data: list[bytes] = []
         for line, seconds in self._lines(start):
             key, _, value = line.partition(b":")
             if key == b"event":
