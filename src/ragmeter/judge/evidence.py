@@ -1,0 +1,155 @@
+"""What the judge finds about one row. Each finding is asked for once, however many metrics use it."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any, TypeVar
+
+from ragmeter.concurrency import together
+from ragmeter.judge.interface import (
+    AskClaims,
+    AskRating,
+    AskRelevancy,
+    AskSupport,
+    Claims,
+    Embedder,
+    Judge,
+    Rating,
+    Relevancy,
+)
+from ragmeter.records import Answer, Case, Check, Verdict
+from ragmeter.sentences import split_sentences
+
+T = TypeVar("T")
+Verdicts = tuple[Verdict, ...]
+
+
+def supported_share(verdicts: Verdicts) -> float:
+    return sum(verdict.supported for verdict in verdicts) / len(verdicts) if verdicts else 0.0
+
+
+class Evidence:
+    """A `reference` argument is a position in the case's references."""
+
+    def __init__(self, case: Case, answer: Answer, judge: Judge, embedder: Embedder) -> None:
+        self.case = case
+        self.answer = answer
+        self._judge = judge
+        self._embedder = embedder
+        self._asked: dict[tuple[str, int], asyncio.Task[Any]] = {}
+
+    @property
+    def chunks(self) -> tuple[str, ...]:
+        return self.answer.retrieved_contexts or ()
+
+    @property
+    def retrieved_nothing(self) -> bool:
+        return not any(chunk.strip() for chunk in self.chunks)
+
+    @property
+    def sentences(self) -> list[str]:
+        return [sentence for chunk in self.chunks for sentence in split_sentences(chunk)]
+
+    async def for_each_reference(self, find: Callable[[int], Coroutine[Any, Any, T]]) -> list[T]:
+        return await together(*map(find, range(len(self.case.references))))
+
+    async def declined(self) -> bool:
+        return (await self._answer_claims()).declines
+
+    async def answer_claims(self) -> tuple[str, ...]:
+        """None if the answer declines. Otherwise at least one: an answer that yields no claims is judged whole."""
+        found = await self._answer_claims()
+        return () if found.declines else found.claims or (self.answer.response,)
+
+    async def reference_claims(self, reference: int) -> tuple[str, ...]:
+        text = self.case.references[reference]
+        return (await self._once("reference_claims", reference, lambda: self._claims(text))).claims or (text,)
+
+    async def answer_vs_chunks(self) -> Verdicts:
+        return await self._check("answer_vs_chunks", 0, await self.answer_claims(), self.chunks)
+
+    async def answer_vs_reference(self, reference: int) -> Verdicts:
+        sources = [self.case.references[reference]]
+        return await self._check("answer_vs_reference", reference, await self.answer_claims(), sources)
+
+    async def reference_vs_chunks(self, reference: int) -> Verdicts:
+        return await self._check("reference_vs_chunks", reference, await self.reference_claims(reference), self.chunks)
+
+    async def reference_vs_answer(self, reference: int) -> Verdicts:
+        claims = await self.reference_claims(reference)
+        sources = [] if await self.declined() else [self.answer.response]
+        return await self._check("reference_vs_answer", reference, claims, sources)
+
+    async def reference_vs_sentences(self, reference: int) -> Verdicts:
+        claims = await self.reference_claims(reference)
+        return await self._check("reference_vs_sentences", reference, claims, self.sentences)
+
+    async def relevancy(self) -> Relevancy:
+        return await self._judge.ask(AskRelevancy(**self._question(), answer=self.answer.response))
+
+    async def rating(self, **request: Any) -> Rating:
+        return await self._judge.ask(AskRating(**self._question(), answer=self.answer.response, **request))
+
+    async def cosines(self, these: Sequence[str], those: Sequence[str]) -> list[list[float]]:
+        """For each of these texts, its cosine with each of those, clamped to 0..1."""
+        vectors = (await self._embedder.embed([*these, *those])).astype(float)
+        products = vectors[: len(these)] @ vectors[len(these) :].T
+        # Vectors are single precision, so the seventh place is noise, and would keep equal texts from scoring 1.
+        cosines: list[list[float]] = products.round(6).clip(0, 1).tolist()
+        return cosines
+
+    def known_to_decline(self) -> bool | None:
+        if not self.answer.response.strip():
+            return True
+        found = self._finished("answer_claims").get(0)
+        return found.declines if found else None
+
+    def verdicts(self, matched_reference: int | None) -> dict[Check, Verdicts]:
+        """What has been found so far. Among alternative references, the one that counted is kept."""
+        kept: dict[Check, Verdicts] = {}
+        with_answer: list[Check] = ["answer_vs_reference", "reference_vs_answer"]
+        with_chunks: list[Check] = ["answer_vs_chunks", "reference_vs_chunks", "reference_vs_sentences"]
+        for check in with_chunks + with_answer:
+            found = self._finished(check)
+            if check in with_answer and matched_reference in found:
+                kept[check] = found[matched_reference]
+            elif found:
+                kept[check] = max(found.values(), key=supported_share)
+        return {check: verdicts for check, verdicts in kept.items() if verdicts}
+
+    def _question(self) -> dict[str, Any]:
+        return {"question": self.case.user_input, "history": self.case.history}
+
+    async def _answer_claims(self) -> Claims:
+        if not self.answer.response.strip():
+            return Claims(claims=(), declines=True)
+        return await self._once("answer_claims", 0, lambda: self._claims(self.answer.response))
+
+    async def _claims(self, text: str) -> Claims:
+        return await self._judge.ask(AskClaims(**self._question(), text=text))
+
+    async def _check(self, check: Check, reference: int, claims: tuple[str, ...], sources: Sequence[str]) -> Verdicts:
+        return await self._once(check, reference, lambda: self._support(claims, sources))
+
+    async def _support(self, claims: tuple[str, ...], sources: Sequence[str]) -> Verdicts:
+        # A blank chunk is not sent, yet keeps its rank.
+        ranks = [rank for rank, source in enumerate(sources) if source.strip()]
+        if not claims or not ranks:
+            return tuple(Verdict(claim=claim, verdict="absent", reason="Nothing to check against.") for claim in claims)
+        request = AskSupport(**self._question(), claims=claims, sources=tuple(sources[rank] for rank in ranks))
+        return tuple(
+            verdict.model_copy(update={"sources": tuple(ranks[sent] for sent in verdict.sources)})
+            for verdict in (await self._judge.ask(request)).verdicts
+        )
+
+    async def _once(self, name: str, reference: int, ask: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        if (name, reference) not in self._asked:
+            self._asked[name, reference] = asyncio.create_task(ask())
+        found: T = await self._asked[name, reference]
+        return found
+
+    def _finished(self, name: str) -> dict[int, Any]:
+        return {
+            reference: task.result()
+            for (asked, reference), task in sorted(self._asked.items())
+            if asked == name and task.done() and not task.cancelled() and not task.exception()
+        }

@@ -1,0 +1,127 @@
+"""Gives each row its first cause. Retrieval comes first, since it caps all the rest."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from ragmeter.records import Row
+
+
+@dataclass(frozen=True)
+class Cause:
+    name: str
+    stage: Literal["rephrasing", "retrieval", "generation"] | None
+    meaning: str
+    remedy: str
+
+
+CAUSES = {
+    cause.name: cause
+    for cause in (
+        Cause("unmeasured", None, "the system or the judge failed", "Read the reasons of the failed rows."),
+        Cause(
+            "answered_unanswerable",
+            "generation",
+            "a question with no answer in the documents was answered",
+            "Tell the generator in its prompt when to decline.",
+        ),
+        Cause(
+            "rephrase_damage",
+            "rephrasing",
+            "the rephrased query strayed from the question, and retrieval missed",
+            "Look at the rephraser's prompt, model and temperature.",
+        ),
+        Cause(
+            "stale_context",
+            "retrieval",
+            "a retrieved chunk contradicts the reference",
+            "Look for outdated documents in the index.",
+        ),
+        Cause(
+            "answered_from_memory",
+            "retrieval",
+            "retrieval missed, and the model answered from what it knows",
+            "Mend retrieval first, then hold the generator to its chunks.",
+        ),
+        Cause(
+            "retrieval_missed",
+            "retrieval",
+            "the chunks lack what the answer needs",
+            "Check that queries and index use one embedding model, then chunking, hybrid search and k.",
+        ),
+        Cause(
+            "needless_refusal",
+            "generation",
+            "the system declined a question that has an answer",
+            "Loosen the prompt's rule for declining.",
+        ),
+        Cause(
+            "hallucination",
+            "generation",
+            "the answer says what the chunks do not",
+            "Tighten the grounding prompt, ask for citations, or lower the temperature.",
+        ),
+        Cause(
+            "off_topic",
+            "generation",
+            "the answer does not address the question",
+            "Ask in the prompt for a direct answer without padding.",
+        ),
+        Cause(
+            "weak_generation",
+            "generation",
+            "the answer is wrong or incomplete, though retrieval was not found at fault",
+            "Try a stronger model.",
+        ),
+        Cause("noisy_ranking", "retrieval", "useful chunks rank below useless ones", "Add a reranker, or lower k."),
+        Cause("healthy", None, "no fault was found", ""),
+    )
+}
+
+
+def recall_metric(row: Row) -> str | None:
+    """The judge's recall or, where there is none, the deepest recall by ids."""
+    scored = [name for name, score in row.scores.items() if score.value is not None]
+    by_ids = [name for name in scored if name.startswith(("recall@", "hit@"))]
+    if "context_recall" in scored:
+        return "context_recall"
+    return max(by_ids, key=lambda name: (name.startswith("recall"), int(name.partition("@")[2])), default=None)
+
+
+def diagnose(row: Row, pass_mark: float) -> str:
+    if row.answer.error is not None or any(score.status == "failed" for score in row.scores.values()):
+        return "unmeasured"
+    values = {name: score.value for name, score in row.scores.items() if score.value is not None}
+    if not values:
+        return "unmeasured"
+    low = {name for name, value in values.items() if value < pass_mark}
+    if not row.case.answerable:
+        return "answered_unanswerable" if values.get("abstention") == 0 else "healthy"
+
+    recall = recall_metric(row)
+    chunks_judged = values.keys() & {"faithfulness", "context_precision"}
+    if recall in low or (recall is None and chunks_judged and not row.answer.retrieved_contexts):
+        if "rephrase_fidelity" in low:
+            return "rephrase_damage"
+        if any(verdict.verdict == "contradicted" for verdict in row.verdicts.get("reference_vs_chunks", ())):
+            return "stale_context"
+        if "answer_correctness" in values.keys() - low and "faithfulness" in low:
+            return "answered_from_memory"
+        return "retrieval_missed"
+    if row.declined:
+        return "needless_refusal"
+    for metric, cause in (
+        ("faithfulness", "hallucination"),
+        ("answer_relevancy", "off_topic"),
+        ("answer_correctness", "weak_generation"),
+        ("context_precision", "noisy_ranking"),
+    ):
+        if metric in low:
+            return cause
+    return "healthy"
+
+
+def leading_cause(counts: Mapping[str, int]) -> Cause | None:
+    """The commonest fault. A tie goes to the earlier stage."""
+    faults = [cause for name, cause in CAUSES.items() if name != "healthy" and counts.get(name)]
+    return max(faults, key=lambda cause: counts[cause.name], default=None)

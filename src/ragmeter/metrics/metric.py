@@ -1,0 +1,35 @@
+"""What a metric is."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from ragmeter.judge.evidence import Evidence, Verdicts, supported_share
+from ragmeter.metrics.settings import ScoringSettings
+from ragmeter.records import Score
+
+Input = Literal["reference", "expected_ids", "retrieved_contexts", "retrieved_ids", "rephrased_query"]
+
+DECLINED = Score.of(0, "The system declined to answer.")
+RETRIEVED_NOTHING = Score.of(0, "The system retrieved nothing.")
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    score: Callable[[Evidence, ScoringSettings], Awaitable[Score]]
+    needs: tuple[Input, ...] = ()  # without one of them a row is not applicable, and `score` is not called
+    version: str = "1"  # change it when scores change, so that older runs are not compared with newer
+    lower_is_better: bool = False
+    uses_models: bool = True
+
+
+def share_score(verdicts: Verdicts, claims_of: str) -> Score:
+    supported = sum(verdict.supported for verdict in verdicts)
+    reason = f"The chunks support {supported} of {len(verdicts)} claims of the {claims_of}."
+    return Score.of(supported_share(verdicts), reason, supported=supported, claims=len(verdicts))
+
+
+def best(scores: list[Score]) -> Score:
+    """Among alternative references, the best match counts."""
+    return max(scores, key=lambda score: score.value or 0)
