@@ -1,5 +1,22 @@
 """Measure a RAG system. The names in `__all__` are the whole Python API; submodules are internal."""
 
+from typing import TYPE_CHECKING
+
 from ragmeter import telemetry as _telemetry
+from ragmeter.errors import CannotMeasure, InputError, RagmeterError
 
 _telemetry.turn_off()
+
+__all__ = ["CannotMeasure", "InputError", "RagmeterError", "Result", "score"]
+
+if TYPE_CHECKING:
+    from ragmeter.api import Result, score
+else:
+
+    def __getattr__(name: str) -> object:
+        # On first use, since every command imports this package and most need none of it.
+        if name not in __all__:
+            raise AttributeError(f"module 'ragmeter' has no attribute {name!r}")
+        from ragmeter import api
+
+        return getattr(api, name)

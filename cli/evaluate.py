@@ -1,0 +1,97 @@
+"""The commands that evaluate: run and score."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ragmeter.cli.options import (
+    AsJson,
+    Columns,
+    DatasetFile,
+    Label,
+    Metrics,
+    OptionalProfileFile,
+    ProfileFile,
+    Sheet,
+    absolute,
+    names,
+    pairs,
+)
+from ragmeter.cli.output import showing_progress, warn
+from ragmeter.cli.summary import print_run, print_run_json
+from ragmeter.run.records import Options
+
+
+def run(
+    profile: ProfileFile,
+    dataset: DatasetFile = None,
+    label: Label = None,
+    metrics: Metrics = None,
+    sample: Annotated[int | None, typer.Option(help="Ask only this many questions, the same ones each time.")] = None,
+    index_version: Annotated[str | None, typer.Option(help="The version of the index under test.")] = None,
+    monitor: Annotated[bool, typer.Option("--monitor", help="Add the run to the drift series, and test it.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Finish the profile's last unfinished run.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Ask the system every question, judge the answers and store the results."""
+    from ragmeter.flows.launch import launch
+    from ragmeter.store.rows import read_rows
+    from ragmeter.store.store import Store
+
+    options = Options(
+        label=label,
+        dataset=absolute(dataset),
+        metrics=names(metrics),
+        sample=sample,
+        monitor=monitor,
+        index_version=index_version,
+    )
+    with showing_progress():
+        outcome = launch(profile, options, resume=resume)
+    if as_json:
+        with Store().reading() as db:
+            rows = read_rows(db, outcome.run.run_id)
+        print_run_json(outcome.run, rows)
+    else:
+        print_run(outcome.run)
+    for notice in outcome.notices:
+        warn(notice)
+    raise typer.Exit(outcome.exit_code)
+
+
+def score(
+    file: Annotated[Path, typer.Argument(help="A table of questions with recorded answers.")],
+    profile: OptionalProfileFile = None,
+    metrics: Metrics = None,
+    out: Annotated[Path | None, typer.Option(help="Also write the rows to this file.")] = None,
+    label: Label = None,
+    column: Columns = None,
+    sheet: Sheet = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score recorded answers, without Prefect. With no profile, the embedded judge does it."""
+    from ragmeter.dataset.writing import check_destination, write_table
+    from ragmeter.profile import amend, load_profile
+    from ragmeter.report.flat import row_record
+    from ragmeter.run.outcome import Outcome
+    from ragmeter.run.plan import plan_run
+    from ragmeter.run.session import Session
+    from ragmeter.store.store import Store
+
+    reading = {"columns": pairs(column, "--column")} | ({"sheet": sheet} if sheet else {})
+    settings = amend(load_profile(profile), sut=None, reading=reading)
+    plan = plan_run(settings, Options(label=label, dataset=absolute(file), metrics=names(metrics)))
+    if out:
+        check_destination(out)
+    with showing_progress(), Session(plan, Store(), kind="score") as session:
+        outcome = Outcome(run=session.evaluate(), notices=session.notices())
+    if as_json:
+        print_run_json(outcome.run, session.rows)
+    else:
+        print_run(outcome.run)
+    if out:
+        write_table(out, (row_record(outcome.run.run_id, row) for row in session.rows))
+    for notice in outcome.notices:
+        warn(notice)
+    raise typer.Exit(outcome.exit_code)

@@ -1,0 +1,58 @@
+"""The `ragmeter` command. Command modules import the library's heavy parts only when they are called."""
+
+import io
+import sys
+import traceback
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from ragmeter.cli import demo, evaluate, init, results
+from ragmeter.cli.output import say
+from ragmeter.errors import Exit, RagmeterError
+
+_GROUPS = {
+    "Start": (demo.demo, init.init),
+    "Evaluate": (evaluate.run, evaluate.score),
+    "Results": (results.runs, results.show, results.export, results.sql),
+}
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for group, commands in _GROUPS.items():
+    for command in commands:
+        # A trailing underscore keeps a function's name apart from a keyword.
+        app.command(command.__name__.rstrip("_"), rich_help_panel=group)(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        say(f"ragmeter {version('ragmeter')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _ragmeter(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Measure a RAG system: how good it is, which stage is at fault, whether a change helped, whether it drifted.
+
+    Exit codes: 0 fine or ship, 1 quality failed, 2 bad input, 3 inconclusive, 4 could not measure.
+    """
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that lacks a character must not end the command
+    try:
+        app(prog_name="ragmeter")
+    except RagmeterError as error:
+        say("\n".join([f"Error: {error}", *getattr(error, "__notes__", ())]), "red", stderr=True)
+        sys.exit(error.exit_code)
+    except Exception:
+        # Python's own exit code for a crash is 1, which here says that quality failed.
+        say(traceback.format_exc(), stderr=True)
+        say("Error: this is a fault in ragmeter. Please report it with the lines above.", "red", stderr=True)
+        sys.exit(Exit.COULD_NOT_MEASURE)

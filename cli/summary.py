@@ -1,0 +1,50 @@
+"""Prints a run."""
+
+from collections.abc import Sequence
+
+from ragmeter.cli.output import print_json, print_table, say
+from ragmeter.metrics.diagnosis import CAUSES
+from ragmeter.metrics.overall import OVERALL
+from ragmeter.records import Row
+from ragmeter.report import wording
+from ragmeter.run.records import Run, Summary
+
+
+def print_run_json(run: Run, rows: Sequence[Row], **more: object) -> None:
+    print_json(run.fields() | more | {"rows": [row.fields() for row in rows]})
+
+
+def print_run(run: Run) -> None:
+    names = ", ".join(name for name in (run.profile, run.label) if name)
+    say(f"Run {run.run_id} ({names})", "bold")
+    if (summary := run.summary) is None:
+        say(f"The run is {run.status}, so it has no figures. {run.reason or ''}".strip())
+        if run.status != "running" and run.kind == "run":
+            say("Finish it with `ragmeter run --profile PROFILE --resume`.")
+        return
+    say(wording.coverage_sentence(summary), "" if summary.covered else "bold red")
+    say()
+    metrics = (wording.metric_cells(name, metric) for name, metric in summary.metrics.items())
+    print_table(wording.METRIC_COLUMNS, metrics, numeric=(1, 3, 4, 5))
+    _print_categories(summary)
+    if summary.diagnosis:
+        say()
+        causes = ((cause, f"{rows:,}", CAUSES[cause].stage or "") for cause, rows in summary.diagnosis.items())
+        print_table(("Diagnosis", "Rows", "Stage"), causes, numeric=(1,))
+        say()
+        say(wording.diagnosis_sentence(summary), "bold")
+    for sentence in (wording.latency_sentence(summary), wording.usage_sentence(summary)):
+        if sentence:
+            say(sentence)
+    for note in summary.notes:
+        say(f"Note: {note}", "yellow")
+
+
+def _print_categories(summary: Summary) -> None:
+    shown = next(
+        (name for name in (OVERALL, *summary.metrics) if name in summary.metrics and summary.metrics[name].scored), None
+    )
+    if shown and len(summary.categories) > 1:
+        say()
+        rows = (wording.metric_cells(category, metrics[shown]) for category, metrics in summary.categories.items())
+        print_table(("Category", shown, *wording.METRIC_COLUMNS[2:]), rows, numeric=(1, 3, 4, 5))

@@ -1,0 +1,23 @@
+"""Starts the evaluation flow from a command. Bad input is refused first, so Prefect is imported late."""
+
+from pathlib import Path
+
+from ragmeter.flows.server import prefect_server, warm_up
+from ragmeter.run.outcome import Outcome
+from ragmeter.run.records import Options
+from ragmeter.run.services import check_reachable, open_system
+from ragmeter.run.session import Session
+from ragmeter.run.start import plan_from_profile
+from ragmeter.store.store import Store
+
+
+def launch(profile: Path, options: Options, *, resume: bool = False) -> Outcome:
+    store = Store()
+    plan, resumed = plan_from_profile(profile, options, store, resume=resume)
+    check_reachable(plan, open_system(plan))
+    warm_up()
+    Session(plan, store, resumed=resumed)  # loads local models, which the flow's own session then finds loaded
+    from ragmeter.flows.evaluation import evaluate
+
+    with prefect_server():
+        return evaluate(str(profile.resolve()), options, resume)

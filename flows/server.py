@@ -1,0 +1,104 @@
+"""Finds the Prefect server that flows report to, or starts a temporary one. Importing this loads no Prefect."""
+
+import atexit
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import httpx
+
+from ragmeter.errors import CannotMeasure
+from ragmeter.text import shorten
+
+_START_TIMEOUT = 180
+
+
+class _TemporaryServer:
+    def __init__(self) -> None:
+        # Other users of the machine can reach loopback too, and summaries hold what the judge found.
+        self.auth = f"ragmeter:{secrets.token_urlsafe()}"
+        own = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_") or "ANALY" in name}
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115  (it lives as long as the server)
+        self._process = subprocess.Popen(
+            # -P keeps the working directory, with the user's own modules, off the path.
+            [sys.executable, "-P", "-m", "ragmeter.flows.server_process"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env=own | {"PREFECT_SERVER_API_AUTH_STRING": self.auth},
+            start_new_session=True,  # Ctrl-C must leave it up while the flow reports its end
+        )
+        # Registered before Prefect's own handlers, so that it runs after they have sent their last events.
+        atexit.register(self._process.communicate)
+        assert self._process.stdout is not None
+        self.url = f"http://127.0.0.1:{self._process.stdout.readline().decode().strip()}/api"
+
+    def wait_until_ready(self) -> None:
+        try:
+            httpx.get(f"{self.url}/health", timeout=_START_TIMEOUT, trust_env=False).raise_for_status()
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            self._log.seek(0)
+            said = self._log.read().decode(errors="replace").strip().rpartition("\n")[2] or str(error)
+            raise CannotMeasure(
+                f"The temporary Prefect server did not start: {shorten(said)}. "
+                "Check the free disk space, or set PREFECT_API_URL to a running server."
+            ) from None
+
+
+@cache
+def _temporary_server() -> _TemporaryServer:
+    return _TemporaryServer()
+
+
+def warm_up() -> None:
+    """Call it before importing Prefect. It lets a temporary server start while the caller does other slow work."""
+    # The command prints one clear message. Prefect's log, with its tracebacks, still goes to the server.
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    if not os.environ.get("PREFECT_API_URL"):
+        _temporary_server()
+
+
+@contextmanager
+def prefect_server() -> Iterator[None]:
+    """Flows called inside report to PREFECT_API_URL or, without it, to this process's one temporary server."""
+    warm_up()
+    from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_KEY, PREFECT_API_URL, temporary_settings
+
+    if url := os.environ.get("PREFECT_API_URL"):
+        with temporary_settings({PREFECT_API_URL: url}):
+            _require_server(url)
+            yield
+        return
+    server = _temporary_server()
+    _bypass_proxies()
+    with temporary_settings({PREFECT_API_URL: server.url, PREFECT_API_AUTH_STRING: server.auth, PREFECT_API_KEY: None}):
+        server.wait_until_ready()
+        yield
+
+
+def _bypass_proxies() -> None:
+    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""
+    if exempt != "*" and "127.0.0.1" not in exempt.split(","):
+        os.environ["no_proxy"] = f"{exempt},127.0.0.1".lstrip(",")
+
+
+def _require_server(url: str) -> None:
+    from prefect import get_client
+
+    try:
+        with get_client(sync_client=True) as client:
+            client.hello().raise_for_status()
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        cure = (
+            "Set PREFECT_API_AUTH_STRING or PREFECT_API_KEY"
+            if status in (401, 403)
+            else "Start it, mend PREFECT_API_URL (it ends in /api), or unset that to use a temporary server"
+        )
+        cause = f"HTTP {status}" if status else shorten(str(error))
+        raise CannotMeasure(f"Cannot use the Prefect server at {url} ({cause}). {cure}.") from None

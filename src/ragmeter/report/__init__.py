@@ -1,0 +1,1 @@
+"""Presents results: as sentences, Markdown, flat records, JUnit XML and HTML."""

@@ -1,0 +1,25 @@
+"""Results as flat records, for files and data frames."""
+
+from pydantic import JsonValue
+
+from ragmeter.records import Row
+from ragmeter.run.records import Run
+
+
+def row_record(run_id: str, row: Row) -> dict[str, JsonValue]:
+    """A column for each metric, and beside it the status and the reason."""
+    record = row.case.model_copy(update={"extra": {}}).fields() | row.answer.model_dump(mode="json")
+    record |= {"run_id": run_id, "repeat": row.repeat, "declined": row.declined, "diagnosis": row.diagnosis}
+    for name, score in row.scores.items():
+        record |= {name: score.value, f"{name}_status": score.status, f"{name}_reason": score.reason}
+    record["trace_id"] = row.trace_id
+    # The file that was scored may have columns of the same names, such as another tool's scores.
+    return record | {f"original_{name}" if name in record else name: value for name, value in row.case.extra.items()}
+
+
+def means_record(run: Run) -> dict[str, JsonValue]:
+    """One line of a drift file."""
+    record: dict[str, JsonValue] = {"run_id": run.run_id, "date": run.started_at.isoformat(timespec="seconds")}
+    record |= {"label": run.label, "index_version": run.index_version}
+    metrics = run.summary.metrics if run.summary else {}
+    return record | {name: metric.mean for name, metric in metrics.items()}

@@ -1,0 +1,38 @@
+"""Tells whoever started a run how far it has come."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+# What is being done, the steps done, and all steps.
+Watcher = Callable[[str, int, int], None]
+
+# A context variable, because a flow's parameters cannot carry a function.
+_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+
+
+@contextmanager
+def watching(watcher: Watcher) -> Iterator[None]:
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
+
+
+class Progress:
+    def __init__(self, totals: dict[str, int]) -> None:
+        self._totals = totals
+        self._done = dict.fromkeys(totals, 0)
+        self._watcher = _watcher.get()
+        for stage in totals:
+            self.advance(stage, 0)
+
+    def advance(self, stage: str, steps: int = 1) -> None:
+        self._done[stage] += steps
+        if self._watcher:
+            self._watcher(stage, self._done[stage], self._totals[stage])
+
+    @property
+    def share(self) -> float:
+        return sum(self._done.values()) / sum(self._totals.values())

@@ -1,0 +1,104 @@
+"""A run: what was asked for, what produced it, and what it found."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import JsonValue
+
+from ragmeter.records import Record
+
+
+class Options(Record):
+    """What a caller may ask for beside the profile. A resumed run keeps those that it started with."""
+
+    label: str | None = None
+    dataset: str | None = None
+    metrics: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()
+    sample: int | None = None
+    monitor: bool = False
+    index_version: str | None = None
+    index_facts: dict[str, JsonValue] = {}
+
+
+class MetricVersion(Record):
+    version: str
+    lower_is_better: bool = False
+
+
+class Provenance(Record):
+    ragmeter_version: str
+    dataset: str
+    dataset_hash: str
+    metrics: dict[str, MetricVersion]
+    options: Options = Options()
+    git_commit: str | None = None
+    profile: dict[str, JsonValue] = {}  # all its settings, defaults included
+    judge: dict[str, JsonValue] = {}  # the identity of judge, prompts and embeddings
+    judge_facts: dict[str, JsonValue] = {}  # the output mode, the parameters and the models as they answered
+    formulas: dict[str, JsonValue] = {}  # weights and the like
+    index: dict[str, JsonValue] = {}
+    flow_run_id: str | None = None
+
+
+class MetricSummary(Record):
+    mean: float | None = None
+    ci: tuple[float, float] | None = None
+    scored: int = 0
+    not_applicable: int = 0
+    failed: int = 0
+
+
+class Percentiles(Record):
+    p50: float
+    p95: float
+
+
+class Usage(Record):
+    primitive: str
+    model: str
+    calls: int
+    # None where a server reported no usage, or the profile has no prices.
+    prompt_tokens: int | None
+    completion_tokens: int | None
+    cost: float | None
+
+
+class Summary(Record):
+    row_count: int
+    coverage: float  # the share of rows with no failed score
+    coverage_floor: float
+    pass_mark: float
+    metrics: dict[str, MetricSummary]
+    categories: dict[str, dict[str, MetricSummary]] = {}
+    diagnosis: dict[str, int] = {}
+    latency: Percentiles | None = None
+    first_token: Percentiles | None = None
+    usage: tuple[Usage, ...] = ()
+    missed_thresholds: int = 0  # rows
+    notes: tuple[str, ...] = ()
+
+    @property
+    def covered(self) -> bool:
+        return self.coverage >= self.coverage_floor
+
+
+class Run(Record):
+    run_id: str
+    kind: Literal["run", "score", "import"]
+    profile: str
+    label: str | None = None
+    # Ragmeter stops a run when it cannot go on. An interrupted one was ended from outside. Both can be resumed.
+    status: Literal["running", "completed", "stopped", "interrupted"]
+    reason: str | None = None
+    monitored: bool = False
+    index_version: str | None = None
+    started_at: datetime
+    finished_at: datetime | None = None
+    provenance: Provenance
+    summary: Summary | None = None
+
+    def fields(self) -> dict[str, JsonValue]:
+        """The run as JSON output shows it, with the summary's fields at the top."""
+        summary = self.summary.model_dump(mode="json") if self.summary else {"metrics": {}}
+        return self.model_dump(mode="json", exclude={"summary"}) | summary

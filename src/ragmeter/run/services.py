@@ -1,0 +1,49 @@
+"""Opens the system and the judge for a plan, and finds out early what is not there."""
+
+import socket
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+from pydantic import JsonValue
+
+from ragmeter.errors import CannotMeasure
+from ragmeter.run.plan import Plan
+from ragmeter.run.records import Options
+from ragmeter.sut.client import Sut, open_sut
+
+CACHE_FILE = "judge-cache.sqlite"
+_CONNECT_TIMEOUT = 10
+
+
+def index_facts(options: Options) -> dict[str, JsonValue]:
+    return options.index_facts | ({"index_version": options.index_version} if options.index_version else {})
+
+
+def open_system(plan: Plan) -> Sut | None:
+    return open_sut(plan.profile.sut, index_facts(plan.options)) if plan.profile.sut else None
+
+
+def needs_judge(plan: Plan) -> bool:
+    return any(metric.uses_models and metric.name not in plan.optional_metrics for metric in plan.metrics)
+
+
+def check_reachable(plan: Plan, sut: Sut | None) -> None:
+    if sut:
+        require_listening(sut.url, "the system under test", "sut.base_url")
+    if needs_judge(plan):
+        require_listening(getattr(plan.profile.judge, "base_url", None), "the judge", "judge.base_url")
+        require_listening(plan.profile.embeddings.base_url, "the embeddings", "embeddings.base_url")
+
+
+def require_listening(url: str | None, service: str, setting: str) -> None:
+    """Only opens a connection, which costs nothing. Behind a proxy that would prove nothing, so it is left out."""
+    parts = urlsplit(url or "")
+    if not parts.hostname or ({parts.scheme, "all"} & getproxies().keys() and not proxy_bypass(parts.hostname)):
+        return
+    try:
+        port = parts.port or (443 if parts.scheme == "https" else 80)
+        socket.create_connection((parts.hostname, port), _CONNECT_TIMEOUT).close()
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        place = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        raise CannotMeasure(f"Cannot reach {service} at {place}: {cause}. Start it, or mend {setting}.") from None

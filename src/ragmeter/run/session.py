@@ -1,0 +1,180 @@
+"""One attempt at a run: its services, its journal and its record in the store. Any thread may call it."""
+
+import math
+import secrets
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+from types import TracebackType
+from typing import Literal, Self
+
+from ragmeter.concurrency import LoopThread, together
+from ragmeter.errors import RagmeterError
+from ragmeter.judge.panel import open_panel
+from ragmeter.metrics.metric import Metric
+from ragmeter.records import Row
+from ragmeter.run.journal import Journal
+from ragmeter.run.pipeline import Pipeline
+from ragmeter.run.plan import Plan
+from ragmeter.run.provenance import describe
+from ragmeter.run.records import Run, Summary
+from ragmeter.run.resume import refuse_if_changed
+from ragmeter.run.services import CACHE_FILE, check_reachable, index_facts, needs_judge, open_system
+from ragmeter.run.summary import summarise
+from ragmeter.store.rows import row_changes
+from ragmeter.store.runs import run_changes
+from ragmeter.store.store import Store
+from ragmeter.store.workspace import Workspace
+
+# Prefect's server spends about 50 ms of CPU on a task, so a run keeps to about this many at any size.
+_MOST_TASKS = 150
+_TASKS_BESIDE_METRICS = 3
+_SMALLEST_BATCH = 25
+
+
+class Session:
+    """Making one checks that the run can start. Entering it starts the run, and leaving records how it ended.
+
+    With `save` off nothing is stored, and with `cache` off the judge's cache is neither read nor written.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        store: Store,
+        *,
+        kind: Literal["run", "score"] = "run",
+        resumed: Run | None = None,
+        save: bool = True,
+        cache: bool = True,
+        flow_run_id: str | None = None,
+    ) -> None:
+        self.plan = plan
+        self.store = store
+        self._save = save
+        profile, options = plan.profile, plan.options
+        run_id = resumed.run_id if resumed else secrets.token_hex(6)
+        self._workspace = Workspace(store.home, run_id)
+        self._journal = Journal(self._workspace.journal if save else None)
+        if resumed:
+            refuse_if_changed(resumed, plan, self._journal)
+        self._sut = open_system(plan)
+        self.panel = open_panel(
+            profile.judge,
+            profile.embeddings,
+            cache=store.home / CACHE_FILE if cache else None,
+            spent=self._journal.spent(),
+        )
+        check_reachable(plan, self._sut)
+        if needs_judge(plan):
+            self.panel.prepare()
+        self.run = Run(
+            run_id=run_id,
+            kind=kind,
+            profile=profile.name,
+            label=options.label,
+            status="running",
+            monitored=options.monitor,
+            index_version=options.index_version,
+            started_at=resumed.started_at if resumed else datetime.now(UTC),
+            provenance=describe(plan, self.panel.identity, index_facts(options), flow_run_id),
+        )
+        self._rows: dict[int, Row] = {}
+
+    def __enter__(self) -> Self:
+        if self._save:
+            self._workspace.claim()
+        try:
+            self._write_run()
+        except BaseException:
+            self._workspace.release(finished=False)
+            raise
+        self.pipeline = Pipeline(self.run.run_id, self.plan, self._sut, self.panel, self._journal)
+        self.loop = LoopThread()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.loop.close(self.pipeline.aclose)
+        if self.run.status == "running":
+            cause = self.pipeline.stopped_by or error
+            stopped = isinstance(cause, Exception)
+            # On a full disk this fails too. The released lock then shows that the run is no longer running.
+            with suppress(RagmeterError):
+                self._update(status="stopped" if stopped else "interrupted", reason=str(cause) if stopped else None)
+            if error and self._save and self.run.kind == "run":
+                error.add_note(f"Run {self.run.run_id} is unfinished, and nothing is lost: add --resume to go on.")
+        self._workspace.release(finished=self.run.status == "completed")
+
+    def batches(self) -> list[range]:
+        rows = len(self.plan.questions)
+        most = max(1, _MOST_TASKS // (len(self.plan.metrics) + _TASKS_BESIDE_METRICS))
+        size = max(_SMALLEST_BATCH, math.ceil(rows / most))
+        return [range(start, min(start + size, rows)) for start in range(0, rows, size)]
+
+    def query(self, batch: range) -> None:
+        self.loop.run(self.pipeline.query(batch))
+
+    def capture(self, batch: range) -> None:
+        self.loop.run(self.pipeline.capture(batch))
+
+    def judge(self, batch: range, metric: Metric) -> None:
+        self.loop.run(self.pipeline.judge(batch, metric))
+
+    def keep(self, batch: range) -> None:
+        """Diagnoses a judged batch and spools it."""
+        rows = self.loop.run(self.pipeline.finish(batch))
+        if self._save:
+            try:
+                self.store.write(row_changes(self.run.run_id, rows))
+            except RagmeterError as error:
+                self.pipeline.stopped_by = self.pipeline.stopped_by or error
+                raise
+        self._rows.update({row.position: row for row in rows})
+
+    @property
+    def rows(self) -> list[Row]:
+        return [self._rows[position] for position in sorted(self._rows)]
+
+    def aggregate(self) -> Summary:
+        notes = [*self.plan.dataset.notes, *self.panel.notes()]
+        return summarise(self.rows, self.plan.profile, self.run.provenance.metrics, notes)
+
+    def complete(self, summary: Summary) -> Run:
+        metrics = {name: version for name, version in self.run.provenance.metrics.items() if name in summary.metrics}
+        provenance = self.run.provenance.model_copy(update={"metrics": metrics, "judge_facts": self.panel.facts()})
+        self._update(status="completed", finished_at=datetime.now(UTC), summary=summary, provenance=provenance)
+        return self.run
+
+    def notices(self) -> tuple[str, ...]:
+        if self._save and self.store.has_waiting_results() and not self.store.load():
+            return (f"{self.store.path} is held by another program. The results wait in the spool, and load later.",)
+        return ()
+
+    def evaluate(self) -> Run:
+        """The whole run in this thread, without Prefect."""
+
+        async def judge_all(batch: range) -> None:
+            await self.pipeline.query(batch)
+            await self.pipeline.capture(batch)
+            await together(*map(partial(self.pipeline.judge, batch), self.plan.metrics))
+
+        async def judge_batches() -> None:
+            await together(*map(judge_all, self.batches()))
+
+        self.loop.run(judge_batches())
+        for batch in self.batches():
+            self.keep(batch)
+        return self.complete(self.aggregate())
+
+    def _update(self, **fields: object) -> None:
+        before, self.run = self.run, self.run.model_copy(update=fields)
+        try:
+            self._write_run()
+        except BaseException:
+            self.run = before
+            raise
+
+    def _write_run(self) -> None:
+        if self._save:
+            self.store.write(run_changes(self.run))
+            self.store.load()

@@ -1,0 +1,18 @@
+"""Plans a run from a profile's path: a new one, or the rest of an unfinished one."""
+
+from pathlib import Path
+
+from ragmeter.profile import load_profile
+from ragmeter.run.plan import Plan, plan_run
+from ragmeter.run.records import Options, Run
+from ragmeter.run.resume import unfinished_run
+from ragmeter.store.store import Store
+
+
+def plan_from_profile(path: Path, options: Options, store: Store, *, resume: bool) -> tuple[Plan, Run | None]:
+    profile = load_profile(path)
+    if not resume:
+        return plan_run(profile, options), None
+    run = unfinished_run(store, profile, options.label)
+    kept = run.provenance.options
+    return plan_run(profile, kept.model_copy(update={"dataset": options.dataset or kept.dataset})), run

@@ -1,0 +1,105 @@
+"""Opens the DuckDB file, migrates it, and loads spool files into it."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from ragmeter.errors import InputError
+from ragmeter.store.spool import Change, Spool
+
+Database = duckdb.DuckDBPyConnection
+
+_MIGRATIONS = Path(__file__).with_name("migrations")
+_CONFIG: dict[str, Any] = {
+    "storage_compatibility_version": "v1.0.0",  # so that users' DuckDB 1.x opens the file
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+}
+
+
+def connect(path: Path, *, read_only: bool = False) -> Database:
+    db = duckdb.connect(path, read_only=read_only, config=_CONFIG)
+    db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+    return db
+
+
+@contextmanager
+def _transaction(db: Database) -> Iterator[None]:
+    db.begin()
+    try:
+        yield
+    except BaseException:
+        db.rollback()
+        raise
+    db.commit()
+
+
+def pending_migrations(db: Database) -> list[Path]:
+    known = {int(path.name.partition("_")[0]): path for path in sorted(_MIGRATIONS.glob("*.sql"))}
+    try:
+        applied = {number for (number,) in db.execute("SELECT number FROM stored.migrations").fetchall()}
+    except duckdb.CatalogException:
+        applied = set()
+    if applied - known.keys():
+        raise InputError("The results were stored by a newer ragmeter. Upgrade ragmeter, or set another RAGMETER_HOME.")
+    return [path for number, path in known.items() if number not in applied]
+
+
+def migrate(db: Database) -> None:
+    for path in pending_migrations(db):
+        with _transaction(db):
+            db.execute(path.read_text(encoding="utf-8"))
+            db.execute(f"INSERT INTO stored.migrations VALUES ({int(path.name.partition('_')[0])}, now())")
+
+
+def load_spool_file(db: Database, path: Path) -> None:
+    """Does nothing the second time, so a crash before the file is deleted does no harm."""
+    if db.execute("SELECT 1 FROM stored.loaded_files WHERE name = ?", [path.name]).fetchone():
+        return
+    with _transaction(db):
+        for change in Spool.read(path):
+            _apply(db, change)
+        db.execute("INSERT INTO stored.loaded_files VALUES (?)", [path.name])
+
+
+def _apply(db: Database, change: Change) -> None:
+    table = f"stored.{_quoted(change.table)}"
+    types = {name: kind for name, kind, *_ in db.execute(f"DESCRIBE {table}").fetchall()}
+    if change.replacing:
+        wanted = [value if isinstance(value, list) else [value] for value in change.replacing.values()]
+        condition = " AND ".join(f"{_quoted(name)} IN (SELECT unnest(from_json(?, ?)))" for name in change.replacing)
+        parameters = [
+            json.dumps(part)
+            for name, values in zip(change.replacing, wanted, strict=True)
+            for part in (values, [types[name]])
+        ]
+        db.execute(f"DELETE FROM {table} WHERE {condition}", parameters)
+    if change.records:
+        if unknown := {name for record in change.records for name in record} - types.keys():
+            raise ValueError(f"{table} has no column {min(unknown)}")
+        # As one JSON text: binding values one by one is a hundred times slower.
+        db.execute(
+            f"INSERT INTO {table} BY NAME SELECT record.* FROM (SELECT unnest(from_json_strict(?, ?)) AS record)",
+            [json.dumps([dict.fromkeys(types) | dict(record) for record in change.records]), json.dumps([types])],
+        )
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def select(db: Database, query: str, *parameters: object) -> list[dict[str, Any]]:
+    """Each result as a dict, with JSON columns decoded."""
+    result = db.execute(query, parameters)
+    columns = [(name, str(kind) == "JSON") for name, kind, *_ in result.description or ()]
+    return [
+        {
+            name: json.loads(value) if is_json and value is not None else value
+            for (name, is_json), value in zip(columns, values, strict=True)
+        }
+        for values in result.fetchall()
+    ]

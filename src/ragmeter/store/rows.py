@@ -1,0 +1,58 @@
+"""Stores a run's rows, and reads them back."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ragmeter.records import Answer, Case, Row
+from ragmeter.store.database import Database, select
+from ragmeter.store.spool import Change
+
+
+def row_changes(run_id: str, rows: Sequence[Row]) -> list[Change]:
+    tables: dict[str, list[dict[str, Any]]] = {"answers": [], "scores": [], "verdicts": [], "calls": []}
+    for row in rows:
+        key = {"run_id": run_id, "position": row.position}
+        case = row.case.model_dump(exclude={"id", "recorded"}) | {"case_id": row.case.id}
+        own = row.model_dump(include={"repeat", "declined", "diagnosis", "trace_id"})
+        tables["answers"].append(key | case | row.answer.model_dump() | own)
+        tables["scores"] += _numbered(key, ({"metric": name, **dict(score)} for name, score in row.scores.items()))
+        tables["verdicts"] += _numbered(
+            key, ({"checked": check, **dict(verdict)} for check, found in row.verdicts.items() for verdict in found)
+        )
+        tables["calls"] += _numbered(key, map(dict, row.calls))
+    replacing = {"run_id": run_id, "position": [row.position for row in rows]}
+    return [Change(table, records, replacing) for table, records in tables.items()]
+
+
+def _numbered(key: dict[str, Any], records: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [key | {"ordinal": ordinal} | record for ordinal, record in enumerate(records)]
+
+
+def read_rows(db: Database, run_id: str, positions: range = range(2**31 - 1)) -> list[Row]:
+    where = f"WHERE run_id = ? AND position >= {positions.start} AND position < {positions.stop}"
+
+    def by_position(table: str) -> dict[int, list[dict[str, Any]]]:
+        query = f"SELECT * EXCLUDE (run_id, ordinal) FROM stored.{table} {where} ORDER BY position, ordinal"
+        grouped = defaultdict(list)
+        for record in select(db, query, run_id):
+            grouped[record.pop("position")].append(record)
+        return grouped
+
+    scores, verdicts, calls = by_position("scores"), by_position("verdicts"), by_position("calls")
+    rows = []
+    for record in select(db, f"SELECT * EXCLUDE (run_id) FROM stored.answers {where} ORDER BY position", run_id):
+        position = record["position"]
+        record["id"] = record.pop("case_id")
+        checks = defaultdict(list)
+        for verdict in verdicts[position]:
+            checks[verdict.pop("checked")].append(verdict)
+        parts = {
+            "case": {name: record.pop(name) for name in Case.model_fields if name in record},
+            "answer": {name: record.pop(name) for name in Answer.model_fields},
+            "scores": {score.pop("metric"): score for score in scores[position]},
+            "verdicts": checks,
+            "calls": calls[position],
+        }
+        rows.append(Row.model_validate(record | parts))
+    return rows

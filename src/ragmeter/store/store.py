@@ -1,0 +1,132 @@
+"""The results of one home folder. Writing never waits for the database, and reading always sees every write.
+
+DuckDB admits one writing process, and even a read-only notebook blocks it. So writes go to the spool, short
+connections load them, and a reader who finds the database held works on a copy with the spool loaded into it.
+"""
+
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import duckdb
+from filelock import FileLock, Timeout
+
+from ragmeter.errors import CannotMeasure
+from ragmeter.home import home, writing
+from ragmeter.store.database import Database, connect, load_spool_file, migrate, pending_migrations
+from ragmeter.store.spool import Change, Spool
+from ragmeter.store.workspace import Workspace
+from ragmeter.text import shorten
+
+_RETRY_WAITS = (0.05, 0.15, 0.3)
+_LONGEST_WAIT_TO_LOAD = 5.0
+_RUNNING = "SELECT run_id FROM stored.runs WHERE status = 'running'"
+_COPY = "import shutil, sys\nfor source in sys.argv[2:]: shutil.copy(source, sys.argv[1])"
+
+
+class Store:
+    def __init__(self, folder: Path | None = None) -> None:
+        self.home = folder or home()
+        self.path = self.home / "results.duckdb"
+        self._spool = Spool(self.home / "spool")
+
+    def write(self, changes: Sequence[Change]) -> None:
+        """Durable when it returns. The changes take effect together or not at all."""
+        self._spool.add(changes)
+
+    def load(self) -> bool:
+        """Moves the spool into the database. False if that is held, or the disk is full: the spool then waits."""
+        with suppress(Timeout), self._turn(_LONGEST_WAIT_TO_LOAD):
+            return self._load()
+        return False
+
+    def has_waiting_results(self) -> bool:
+        return bool(self._spool.waiting())
+
+    @contextmanager
+    def reading(self) -> Iterator[Database]:
+        """A read-only connection. Keep it short, and do not nest it: other ragmeter processes wait for it."""
+        with ExitStack() as stack:
+            if self.path.exists() or self.has_waiting_results():
+                stack.enter_context(self._turn())
+            db = self._connect_if_current()
+            if db is None:
+                db = self._connect_to_copy(Path(stack.enter_context(TemporaryDirectory(prefix="ragmeter-"))))
+            yield stack.enter_context(closing(db))
+
+    @contextmanager
+    def _turn(self, timeout: float = -1) -> Iterator[None]:
+        """Ragmeter's own processes and threads take turns, so only another program can hold the database."""
+        lock = FileLock(self.home / "results.lock")
+        with writing(self.path), suppress(Timeout):
+            lock.acquire(timeout, poll_interval=0.01)
+        if not lock.is_locked:
+            raise Timeout(lock.lock_file)
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def _load(self) -> bool:
+        for wait in (0, *_RETRY_WAITS):
+            time.sleep(wait)
+            with suppress(duckdb.OperationalError, duckdb.FatalException):
+                with closing(connect(self.path)) as db:
+                    for path in self._bring_up_to_date(db):
+                        path.unlink()
+                    db.execute("DELETE FROM stored.loaded_files")
+                return True
+        return False
+
+    def _bring_up_to_date(self, db: Database) -> list[Path]:
+        migrate(db)
+        # A run writes its last record before it lets go of its lock, so look at the locks first.
+        abandoned = self._abandoned_runs()
+        waiting = self._spool.waiting()
+        for path in waiting:
+            load_spool_file(db, path)
+        for run_id in abandoned:
+            db.execute(
+                "UPDATE stored.runs SET status = 'interrupted' WHERE status = 'running' AND run_id = ?", [run_id]
+            )
+        return waiting
+
+    def _abandoned_runs(self) -> list[str]:
+        return [path.name for path in self.home.glob("unfinished/*") if Workspace(self.home, path.name).is_abandoned()]
+
+    def _connect_if_current(self) -> Database | None:
+        if not self.has_waiting_results():
+            db = self._connect_to_read() if self.path.exists() else None
+            if db is None:
+                return None
+            running = {run_id for (run_id,) in db.execute(_RUNNING).fetchall()} if not pending_migrations(db) else None
+            if running is not None and running.isdisjoint(self._abandoned_runs()):
+                return db
+            db.close()
+        return self._connect_to_read() if self._load() else None
+
+    def _connect_to_read(self) -> Database | None:
+        with suppress(duckdb.IOException, duckdb.ConnectionException):
+            return connect(self.path, read_only=True)
+        return None
+
+    def _connect_to_copy(self, folder: Path) -> Database:
+        copy = folder / self.path.name
+        files = [path for path in (self.path, Path(f"{self.path}.wal")) if path.exists()]
+        try:
+            # In another process: if this one holds the database, closing the file here would drop its lock.
+            if files:
+                subprocess.run([sys.executable, "-I", "-c", _COPY, folder, *files], check=True, capture_output=True)
+            with closing(connect(copy)) as db:
+                self._bring_up_to_date(db)
+            return connect(copy, read_only=True)
+        except (subprocess.CalledProcessError, duckdb.IOException, duckdb.SerializationException) as error:
+            cause = shorten(str(error).replace(str(copy), str(self.path))) if isinstance(error, duckdb.Error) else ""
+            raise CannotMeasure(
+                f"Cannot read {self.path}: {cause or 'it is held, and a copy could not be made'}. Close programs that "
+                "have it open, and check the free disk space. If it is damaged, restore it or move it away."
+            ) from None
