@@ -20,12 +20,12 @@ def corpus_file(tmp_path, *rows):
 def test_a_corpus_keeps_ids_as_text_and_needs_no_title(tmp_path):
     path = tmp_path / "corpus.csv"
     path.write_text("ID,Text\n007,Bond.\n")
-    assert read_corpus(path) == [Document("007", "", "Bond.")]
+    assert read_corpus(path, print) == [Document("007", "", "Bond.")]
 
 
 def test_a_section_that_is_only_a_heading_can_be_found(tmp_path):
     path = corpus_file(tmp_path, {"id": 1, "title": "Cables", "text": ""})
-    assert read_corpus(path) == [Document("1", "Cables", "Cables")]
+    assert read_corpus(path, print) == [Document("1", "Cables", "Cables")]
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def test_a_section_that_is_only_a_heading_can_be_found(tmp_path):
 )
 def test_a_bad_corpus_is_refused_with_the_place(tmp_path, rows, message):
     with pytest.raises(InputError, match=message):
-        read_corpus(corpus_file(tmp_path, *rows))
+        read_corpus(corpus_file(tmp_path, *rows), print)
 
 
 @given(st.lists(st.sampled_from(["It is short. ", "Is this one " + "rather " * 30 + "long? ", "\n\n"]), max_size=30))

@@ -1,7 +1,7 @@
 """Documents, and the chunks that they are cut into."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,9 +23,11 @@ class Document:
     text: str
 
 
-def read_corpus(path: Path) -> list[Document]:
-    """A table of `id`, `text` and, if it has one, `title`."""
+def read_corpus(path: Path, tell: Callable[[str], None]) -> list[Document]:
+    """A table of `id`, `text` and, if it has one, `title`. `tell` hears which rows the reader skipped."""
     table = read_table(path)
+    for note in table.notes:
+        tell(note)
     if not table.rows:
         raise InputError(f"{table.name} holds no documents. Give each a row with `id`, `title` and `text`.")
     columns = {plain(column): column for column in table.columns}

@@ -1,15 +1,17 @@
 """The retrieval stage: a vector for each chunk, searched by cosine."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from ragmeter.demo.corpus import Document, chunks_of
 from ragmeter.judge.embedded.embedder import LocalEmbedder
+from ragmeter.run.progress import Progress
 
 CHUNKS_PER_ANSWER = 5
 _BATCH = 64
+_STAGE = "Indexing"
 
 
 @dataclass(frozen=True)
@@ -21,17 +23,18 @@ class Hit:
 
 
 class Index:
-    def __init__(
-        self, documents: Iterable[Document], model: str, progress: Callable[[int, int], None] = lambda done, total: None
-    ) -> None:
+    def __init__(self, documents: Iterable[Document], model: str) -> None:
         self.model = model
         self.chunks = [chunk for document in documents for chunk in chunks_of(document)]
         texts = [f"{chunk.title}: {chunk.text}" if chunk.title else chunk.text for chunk in self.chunks]
         embedder = LocalEmbedder(model)
+        embedder.load()  # a download has a bar of its own
+        progress = Progress({_STAGE: len(texts)})
         batches = []
         for start in range(0, len(texts), _BATCH):
             batches.append(embedder.encode(texts[start : start + _BATCH]))
-            progress(min(start + _BATCH, len(texts)), len(texts))
+            for _ in batches[-1]:
+                progress.advance(_STAGE)
         self._vectors = np.concatenate(batches)
 
     @property

@@ -1,0 +1,108 @@
+"""The demo command."""
+
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ragmeter.cli.options import AsJson
+from ragmeter.cli.output import print_json, say, showing_progress, warn
+from ragmeter.demo.faults import Fault
+from ragmeter.errors import Exit, InputError
+from ragmeter.judge.embedded.settings import DEFAULT_EMBEDDING_MODEL
+from ragmeter.run.records import Options
+from ragmeter.text import count
+
+QUESTIONS = 30
+_PORT = 8765
+
+
+def demo(
+    fault: Annotated[
+        Fault | None, typer.Option(help="What to break. By default the index; with --serve, nothing.")
+    ] = None,
+    serve: Annotated[bool, typer.Option("--serve", help="Only serve the system, and print a profile for it.")] = False,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help=f"With --serve: the port, {_PORT} by default. 0 takes any.")
+    ] = None,
+    corpus: Annotated[Path | None, typer.Option(help="With --serve: your own table of id, title and text.")] = None,
+    embedding_model: Annotated[
+        str | None, typer.Option(help="With --serve: the model that builds the index, as a hub name or a folder.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Evaluate the bundled RAG system, healthy and then broken. It needs no key."""
+    if serve:
+        _serve(fault, _PORT if port is None else port, corpus, embedding_model or DEFAULT_EMBEDDING_MODEL, as_json)
+        return
+    for flag, value in {"--port": port, "--corpus": corpus, "--embedding-model": embedding_model}.items():
+        if value is not None:
+            raise InputError(f"{flag} is for serving. Add --serve, and evaluate with the profile that it prints.")
+    _evaluate(fault or Fault.INDEX, as_json)
+
+
+def _evaluate(fault: Fault, as_json: bool) -> None:
+    from ragmeter.cli.demo_summary import print_demo
+    from ragmeter.demo.index import Index
+    from ragmeter.demo.profile import profile_text
+    from ragmeter.demo.python_reference import GOLDEN_SET, python_reference
+    from ragmeter.demo.server import DemoServer
+    from ragmeter.demo.system import RagSystem
+    from ragmeter.flows.launch import launch
+    from ragmeter.flows.server import warm_up
+    from ragmeter.home import home, write_whole
+
+    profile = home() / "demo.toml"
+    outcomes = []
+    with DemoServer() as server:
+        write_whole(profile, profile_text(server.base_url, GOLDEN_SET).encode())
+        warm_up()
+        say("1/3 Starting a small RAG system on Python's language reference. Models download once.", stderr=True)
+        with showing_progress():
+            index = Index(python_reference(), DEFAULT_EMBEDDING_MODEL)
+            steps = (
+                (f"2/3 Asking it {QUESTIONS} questions, and judging the answers.", "demo-healthy", RagSystem(index)),
+                (f"3/3 Breaking its {fault}, and asking again.", f"demo-{fault}", RagSystem(index, fault)),
+            )
+        for announcement, label, system in steps:
+            say(announcement, stderr=True)
+            server.system = system
+            with showing_progress():
+                outcomes.append(launch(profile, Options(label=label, sample=QUESTIONS)))
+    healthy, broken = outcomes
+    print_demo(fault, healthy.run, broken.run, as_json=as_json)
+    for notice in (*healthy.notices, *broken.notices):
+        warn(notice)
+    # The broken run is meant to score badly, so only a failure to measure is the demo's own.
+    if Exit.COULD_NOT_MEASURE in (healthy.exit_code, broken.exit_code):
+        raise typer.Exit(Exit.COULD_NOT_MEASURE)
+
+
+def _serve(fault: Fault | None, port: int, corpus: Path | None, embedding_model: str, as_json: bool) -> None:
+    from ragmeter.demo.corpus import read_corpus
+    from ragmeter.demo.index import Index
+    from ragmeter.demo.profile import profile_text
+    from ragmeter.demo.python_reference import GOLDEN_SET, python_reference
+    from ragmeter.demo.server import MODEL, DemoServer
+    from ragmeter.demo.system import RagSystem
+
+    documents = read_corpus(corpus, warn) if corpus else python_reference()
+    with DemoServer(port) as server:
+        with showing_progress():
+            server.system = RagSystem(Index(documents, embedding_model), fault)
+        profile = profile_text(server.base_url, None if corpus else GOLDEN_SET, embedding_model)
+        with suppress(KeyboardInterrupt):
+            if as_json:
+                print_json({"base_url": server.base_url, "model": MODEL, "profile": profile})
+            else:
+                print(profile)  # unwrapped, to be saved as it is
+            sys.stdout.flush()
+            say(f"Serving {count(len(documents), 'document')} at {server.base_url} until Ctrl-C.", "bold", stderr=True)
+            if fault:
+                warn(f"Its {fault} is broken: {fault.description}.")
+            dataset = " --dataset QUESTIONS" if corpus else ""
+            say(f"Save the profile as demo.toml, and run `ragmeter run --profile demo.toml{dataset}`.", stderr=True)
+            threading.Event().wait()
