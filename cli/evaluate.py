@@ -32,6 +32,7 @@ def run(
     index_version: Annotated[str | None, typer.Option(help="The version of the index under test.")] = None,
     monitor: Annotated[bool, typer.Option("--monitor", help="Add the run to the drift series, and test it.")] = False,
     resume: Annotated[bool, typer.Option("--resume", help="Finish the profile's last unfinished run.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Estimate calls, tokens and cost. Send nothing.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Ask the system every question, judge the answers and store the results."""
@@ -47,6 +48,11 @@ def run(
         monitor=monitor,
         index_version=index_version,
     )
+    if dry_run:
+        from ragmeter.cli.estimate import print_estimate
+
+        print_estimate(profile, options, as_json=as_json)
+        return
     with showing_progress():
         outcome = launch(profile, options, resume=resume)
     if as_json:

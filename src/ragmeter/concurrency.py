@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from ragmeter.errors import JudgeFailure
@@ -24,12 +25,18 @@ class LoopThread:
         self._thread.start()
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
+        return self._submit(work).result()
+
+    async def visit(self, work: Coroutine[Any, Any, T]) -> T:
+        """`run`, for a caller on another event loop."""
+        return await asyncio.wrap_future(self._submit(work))
+
+    def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         with self._admission:
             if self._closed:
                 work.close()
                 raise RuntimeError("The run has ended.")
-            future = asyncio.run_coroutine_threadsafe(work, self._loop)
-        return future.result()
+            return asyncio.run_coroutine_threadsafe(work, self._loop)
 
     def close(self, tidy: Callable[[], Awaitable[object]] | None = None) -> None:
         """Cancels what still runs, which releases the threads that wait for it."""

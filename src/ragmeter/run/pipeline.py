@@ -1,10 +1,11 @@
 """The stages that a batch of rows goes through: query, capture, judge, finish. Use it on one event loop."""
 
+import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
-from ragmeter.concurrency import Lane
+from ragmeter.concurrency import Lane, LoopThread, together
 from ragmeter.errors import RagmeterError
 from ragmeter.judge.evidence import Evidence
 from ragmeter.judge.interface import listening
@@ -33,6 +34,8 @@ class Pipeline:
         self._run_id = run_id
         self._plan = plan
         self._sut = sut
+        # A loop of its own, so that the work of judging does not count as the system's latency.
+        self._sut_loop = LoopThread()
         self._panel = panel
         self._journal = journal
         rows, profile = len(plan.questions), plan.profile
@@ -55,8 +58,8 @@ class Pipeline:
                 return
             key = self._key(position)
             if key not in self._journal.answers:
-                answer = await self._sut.ask(case, traceparent=traceparent(trace_id(self._run_id, *key)))
-                self._journal.add_answer(key, answer)
+                asking = self._sut.ask(case, traceparent=traceparent(trace_id(self._run_id, *key)))
+                self._journal.add_answer(key, await self._sut_loop.visit(asking))
             self._answers[position] = self._journal.answers[key]
             self.progress.advance("Asking")
 
@@ -78,6 +81,16 @@ class Pipeline:
 
         await self._work_through(self._judging[metric.name], batch, score)
 
+    async def answer_and_judge(self, batches: Sequence[range]) -> None:
+        """Every stage up to `finish`, for callers that have no tasks to run them in."""
+
+        async def work_on(batch: range) -> None:
+            await self.query(batch)
+            await self.capture(batch)
+            await together(*(self.judge(batch, metric) for metric in self._plan.metrics))
+
+        await together(*map(work_on, batches))
+
     async def finish(self, batch: range) -> list[Row]:
         """Adds the overall score and the diagnosis, once every metric has judged the batch."""
         rephrases = await self._exposure.is_exposed("rephrased_query")
@@ -96,9 +109,8 @@ class Pipeline:
         return [rows[position] for position in batch]
 
     async def aclose(self) -> None:
+        await asyncio.to_thread(self._sut_loop.close, self._sut.aclose if self._sut else None)
         await self._panel.aclose()
-        if self._sut:
-            await self._sut.aclose()
 
     def _assemble(self, position: int, names: list[str]) -> Row:
         evidence, judged = self._evidence.pop(position)[0], self._scores.pop(position)
@@ -128,7 +140,7 @@ class Pipeline:
             return row
         key = self._key(row.position)
         if key not in self._journal.probes:
-            self._journal.add_probe(key, await self._sut.ask(row.case, without_rephrase=True))
+            self._journal.add_probe(key, await self._sut_loop.visit(self._sut.ask(row.case, without_rephrase=True)))
         evidence = self._gather_evidence(row.position, self._journal.probes[key])
         without = await self._score(row.position, metric, evidence)
         if without.value is None or recall is None:

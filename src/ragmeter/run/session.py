@@ -4,11 +4,10 @@ import math
 import secrets
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import partial
 from types import TracebackType
 from typing import Literal, Self
 
-from ragmeter.concurrency import LoopThread, together
+from ragmeter.concurrency import LoopThread
 from ragmeter.errors import RagmeterError
 from ragmeter.judge.panel import open_panel
 from ragmeter.metrics.metric import Metric
@@ -152,16 +151,7 @@ class Session:
 
     def evaluate(self) -> Run:
         """The whole run in this thread, without Prefect."""
-
-        async def judge_all(batch: range) -> None:
-            await self.pipeline.query(batch)
-            await self.pipeline.capture(batch)
-            await together(*map(partial(self.pipeline.judge, batch), self.plan.metrics))
-
-        async def judge_batches() -> None:
-            await together(*map(judge_all, self.batches()))
-
-        self.loop.run(judge_batches())
+        self.loop.run(self.pipeline.answer_and_judge(self.batches()))
         for batch in self.batches():
             self.keep(batch)
         return self.complete(self.aggregate())

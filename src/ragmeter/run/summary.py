@@ -59,15 +59,15 @@ def total_usage(calls: Iterable[Call]) -> tuple[Usage, ...]:
             primitive=primitive,
             model=model,
             calls=len(members),
-            prompt_tokens=_total([call.prompt_tokens for call in members]),
-            completion_tokens=_total([call.completion_tokens for call in members]),
-            cost=_total([call.cost for call in members]),
+            prompt_tokens=total([call.prompt_tokens for call in members]),
+            completion_tokens=total([call.completion_tokens for call in members]),
+            cost=total([call.cost for call in members]),
         )
         for (primitive, model), members in sorted(grouped.items())
     )
 
 
-def _total(values: Sequence[Number | None]) -> Number | None:
+def total(values: Sequence[Number | None]) -> Number | None:
     known = [value for value in values if value is not None]
     return sum(known) if known else None
 
