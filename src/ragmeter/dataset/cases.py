@@ -82,21 +82,23 @@ def read_cases(
     if recorded and len(read) > 1 and not any(_has_answer(values) for _, values in read):
         recorded = False
         notes.append(f"The column `{layout.fields['response'][0]}` is empty, so the file has no recorded answers.")
-    cases: dict[int, Case] = {}
-    first_with_id: dict[str, int] = {}
+    cases: list[Case] = []
+    numbers: list[int] = []
+    first_with_id: dict[str, tuple[int, Case]] = {}
     for row, values in read:
         if not values.get("user_input", Question("")).text and (need_question or "id" not in values):
             problems.append(Problem(row.number, "missing_question", "no question. Fill it in or delete the row."))
             continue
         extra = {column: cell for column in layout.kept if not is_blank(cell := row.cells.get(column))}
-        case = cases[row.number] = _case(values, extra, recorded)
-        first = first_with_id.setdefault(case.id, row.number)
-        if first != row.number and _asked(cases[first]) != _asked(case):
+        cases.append(case := _case(values, extra, recorded))
+        numbers.append(row.number)
+        first, earlier = first_with_id.setdefault(case.id, (row.number, case))
+        if earlier is not case and earlier.user_input and case.user_input and _asked(earlier) != _asked(case):
             message = f"the id `{shorten(case.id, 60)}` is that of another question, in row {first}. Give each its own."
             problems.append(Problem(row.number, "duplicate_id", message))
     fields = layout.by_column()
     columns = {column: fields.get(column) for column in table.columns}
-    return Dataset(table.name, tuple(cases.values()), tuple(cases), columns, tuple(notes)), sorted(problems)
+    return Dataset(table.name, tuple(cases), tuple(numbers), columns, tuple(notes)), sorted(problems)
 
 
 def _asked(case: Case) -> str:
@@ -179,7 +181,7 @@ class _RowReader:
                 )
                 self.problems.append(Problem(row.number, "ambiguous_columns", message))
             values[field], sources[field] = value, column
-            if field in ("retrieved_contexts", "expected_ids", "retrieved_ids") and _was_split(cell, value):
+            if isinstance(value, tuple) and field != "user_input" and _was_split(cell, value):
                 self._split.setdefault(column, []).append(row.number)
         return values if len(self.problems) == known_problems else None
 

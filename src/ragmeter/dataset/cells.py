@@ -4,6 +4,7 @@ import ast
 import json
 import math
 import re
+import unicodedata
 import warnings
 
 from pydantic import JsonValue
@@ -44,7 +45,7 @@ def as_number(cell: JsonValue) -> float | None:
     if cell is None or isinstance(cell, int | float):
         return None if cell is None else float(cell)
     if isinstance(cell, str):
-        text = cell.strip().lower().replace("−", "-")
+        text = unicodedata.normalize("NFKC", cell).strip().lower().replace("−", "-")
         if text in _NO_NUMBER:
             return None
         digits = text.removesuffix("%").rstrip()

@@ -35,7 +35,7 @@ def find_layout(table: Table, settings: ReadingSettings, *, scored: bool = False
     chosen = {field: [_column_named(table, name)] for field, name in settings.columns.items() if name}
     # Two underscores mark promptfoo's own columns, such as `__expected`, which holds an assertion.
     free = [column for column in table.columns if [column] not in chosen.values() and not column.startswith("__")]
-    found = {field: _best_columns(table, free, field) for field in FIELDS if field not in settings.columns}
+    found = {field: _best_columns(free, field) for field in FIELDS if field not in settings.columns}
     for column in free:
         if (keyed := split_keyed(column)) and ".".join(keyed) not in settings.columns:
             found.setdefault(".".join(keyed), []).append(column)
@@ -54,15 +54,9 @@ def _column_named(table: Table, name: str) -> str:
     return alike[0]
 
 
-def _best_columns(table: Table, free: list[str], field: str) -> list[str]:
-    ranks = [[column for name in rank for column in free if plain(column) == name] for rank in FIELDS[field]]
-    present = [columns for columns in ranks if columns]
-    filled = (
-        columns
-        for columns in present
-        if any(not is_blank(row.cells.get(column)) for row in table.rows for column in columns)
-    )
-    return next(filled, present[0] if present else [])
+def _best_columns(free: list[str], field: str) -> list[str]:
+    ranks = ([column for name in rank for column in free if plain(column) == name] for rank in FIELDS[field])
+    return next(filter(None, ranks), [])
 
 
 def _settle_answer(table: Table, found: dict[str, list[str]], settings: ReadingSettings, scored: bool) -> list[str]:
@@ -70,7 +64,7 @@ def _settle_answer(table: Table, found: dict[str, list[str]], settings: ReadingS
     bare = [column for column in found.get("response", []) if plain(column) in _BARE_ANSWER]
     if not bare or "reference" in found or "reference" in settings.columns:
         return []
-    others = _best_columns(table, [column for column in table.columns if column not in bare], "response")
+    others = _best_columns([column for column in table.columns if column not in bare], "response")
     ran = scored or any(field.startswith(("labels", "retrieved_ids", "rephrased")) for field in found)
     ran |= any(plain(column) != "context" for column in found.get("retrieved_contexts", []))
     ran |= any(known_metric(column) for column in table.columns)

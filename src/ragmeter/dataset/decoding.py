@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections import Counter
 
 from ragmeter.errors import InputError
 
@@ -12,21 +13,21 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-# What spreadsheets save in. Left to choose among all that it knows, the detector picks rare ones for short files.
-_LEGACY = ["cp1252", "mac_roman", "cp850", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257"]
-_LEGACY += ["cp874", "cp932", "gb18030", "cp949", "cp950"]
+# What spreadsheets save in, the likeliest first.
+_LATIN = ["cp1252", "mac_roman", "cp850", "cp1250", "cp1254", "cp1257"]
+_OTHER_SCRIPTS = ["cp1251", "cp1253", "cp1255", "cp1256", "cp874", "cp932", "gb18030", "cp949", "cp950"]
+# A general detector tells scripts apart, but not Latin code pages in a short file. The letters of languages do.
+_ALPHABETS = "äöüßé àâçéèêëîïôùûœ áéíóúñü ãõáàâçéêíóôú àèéìòù åäöé åæøé áðéíóúýþæö ąćęłńóśźż áčďéěíňóřšťúůýž"
+_ALPHABETS += " áäčďéíľĺňóôŕšťúýž áéíóöőúüű ăâîşţ čćđšž çğıİöşüâ ąčęėįšųūž āčēģīķļņšūž äöõüšž"
+_SIGN = re.compile(r"[’–—…´\xa0]|(?<![a-z])[‘“„«»¿¡€£¥§µ•±×½¼¾°]|[”“»€°²³©®™ºª×](?![a-z])")
 _CURE = "Save it as UTF-8, or name its `encoding` under [reading] in the profile."
-# Signs that bytes were not Windows-1252: a symbol inside a word, a capital after a small letter, a run of accents.
-_NOT_WESTERN = re.compile(
-    r"[a-zA-Z][ƒ„†‡ˆ‰‹›˜¡¢£¤¥¦§¨©¬¯±²³µ¶¸¹¼½¾¿÷‚][a-z]|[a-z][À-ÞŠŽŒŸ]|[À-ÿ]{4}|[^\x00-\x7f]{6}|[^\W\d]þ"
-)
 
 
 def decode(name: str, content: bytes, encoding: str | None) -> tuple[str, list[str]]:
     """The text, and a note if its encoding had to be guessed."""
     encoding = encoding or next((name for mark, name in _MARKS if content.startswith(mark)), None) or _wide(content)
     notes = []
-    if encoding is None and b"\0" in content[:4096]:
+    if encoding is None and re.search(rb"[\0-\x08]", content[:32]):
         raise _not_text(name)
     try:
         text = content.decode(encoding or "utf-8")
@@ -41,7 +42,14 @@ def decode(name: str, content: bytes, encoding: str | None) -> tuple[str, list[s
         word = re.search(r"\w{0,15}[^\x00-\x7f]\w{0,15}", text)
         example = f", which gives `{word[0]}`" if word else ""
         notes.append(f"The file is not UTF-8, and was read as {encoding}{example}. Is that wrong? {_CURE}")
-    return text.lstrip("\ufeff").rstrip("\x1a\0"), notes
+    text = text.lstrip("\ufeff").rstrip("\x1a").replace("\0", "")  # DOS's end mark, and fixed-width padding
+    return _unfenced(text), notes
+
+
+def _unfenced(text: str) -> str:
+    """A table copied from a chat comes in a Markdown fence. Its line is left empty, so that rows keep their numbers."""
+    fence = re.match(r"\s*```\w*", text)
+    return text[fence.end() :].rstrip().removesuffix("```") if fence else text
 
 
 def _not_text(name: str) -> InputError:
@@ -63,16 +71,28 @@ def _mostly_utf8(content: bytes) -> bool:
 
 
 def _guess(name: str, content: bytes) -> str:
+    words = [word for word in content.split() if not word.isascii()][:2000]
+    sample = b" ".join(words)
+    latin = {encoding: _sense(sample.decode(encoding)) for encoding in _LATIN if _decodes(content, encoding)}
+    best = max(latin, key=latin.__getitem__)
+    if latin[best] >= 0.9 and not re.search(rb"[^\0-\x7f]{5}", sample):
+        return best
     from charset_normalizer import from_bytes
 
-    fitting = [encoding for encoding in _LEGACY if _decodes(content, encoding)]
-    if "cp1252" in fitting and not _NOT_WESTERN.search(content.decode("cp1252")):
-        return "cp1252"
-    sample = b" ".join(word for word in content[:2_000_000].split() if not word.isascii())
-    best = from_bytes(sample or content, cp_isolation=fitting, threshold=0.5).best() if fitting else None
-    if best is None:
+    others = [encoding for encoding in _OTHER_SCRIPTS if _decodes(content, encoding)]
+    other_script = others and len(re.findall(rb"[^\0-\x7f]{3}", sample)) * 2 > len(words)
+    if other_script and (found := from_bytes(sample, cp_isolation=others, threshold=0.5).best()):
+        return found.encoding
+    if other_script or latin[best] < 0.5:
         raise InputError(f"{name} is not UTF-8, and its encoding cannot be told. {_CURE}")
-    return best.encoding
+    return best
+
+
+def _sense(text: str) -> float:
+    """The share of the characters beyond ASCII that are one language's letters, or signs in their usual places."""
+    letters = Counter(re.findall(r"[^\0-\x7f]", re.sub(r"(?<=[a-z])[À-ÖØ-ÞŠŽŒŸ]", "", text)))
+    spelled = max(sum(map(letters.__getitem__, {*alphabet, *alphabet.upper()})) for alphabet in _ALPHABETS.split())
+    return (spelled + len(_SIGN.findall(text))) / len(re.findall(r"[^\0-\x7f]", text))
 
 
 def _decodes(content: bytes, encoding: str) -> bool:

@@ -14,11 +14,22 @@ from ragmeter.dataset.settings import ReadingSettings
 from ragmeter.errors import InputError
 
 _GAP = re.compile(r"[\s,\ufeff\x1e]*")
+# Comments and trailing commas, which hand-written files have. Strings are matched only to be passed over.
+_HANDWRITING = re.compile(r'("[^"\\]*+(?:\\.[^"\\]*+)*+"?)|(?://|#).*|,(?=\s*+[\]}])')
 _WRAPPERS = 3  # how deep a table is looked for
 
 
 def read_json(name: str, text: str, settings: ReadingSettings) -> Table:
     """One value or many, whatever the suffix says."""
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    try:
+        values = _values(name, text)
+    except InputError:
+        values = _values(name, _HANDWRITING.sub(lambda found: found[1] or " " * len(found[0]), text))
+    return read_document(name, values[0][1], settings) if len(values) == 1 else from_records(name, values)
+
+
+def _values(name: str, text: str) -> list[tuple[int, Any]]:
     decoder = json.JSONDecoder(strict=False, object_pairs_hook=_object)
     values: list[tuple[int, Any]] = []
     start, end, line = 0, 0, 1
@@ -36,7 +47,7 @@ def read_json(name: str, text: str, settings: ReadingSettings) -> Table:
         except ValueError as error:
             raise InputError(f"{name}, from line {line}: {error}.") from None
         values.append((line, value))
-    return read_document(name, values[0][1], settings) if len(values) == 1 else from_records(name, values)
+    return values
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -109,12 +120,14 @@ def _from_object(name: str, members: dict[Any, Any], settings: ReadingSettings, 
         return _from_columns(name, lists)
     if all(isinstance(value, dict) for value in members.values()):
         inner, outer = fit(_keys(list(members.values())), settings), fit(list(members), settings)
+        nests = any(_is_records(cell) for row in members.values() for cell in row.values())
         if outer > inner and (top or outer.has_question):
             numbers = {number: None for column in members.values() for number in column}
             rows = {number: {key: column.get(number) for key, column in members.items()} for number in numbers}
             return _from_keyed(name, rows)
-        cells = [cell for row in members.values() for key, cell in row.items() if is_known(str(key))]
-        if inner.known and (top or inner.has_question) and not all(isinstance(cell, list | dict) for cell in cells):
+        held = [key for row in members.values() for key, cell in row.items() if not isinstance(cell, list | dict)]
+        own = fit(held, settings)
+        if own.has_question or (top and own.known and not inner.has_question and not nests):
             return _from_keyed(name, members)
     return None
 

@@ -41,10 +41,12 @@ class Chunks(NamedTuple):
 
 def cell_reader(field: str, column: str, table: Table, settings: ReadingSettings) -> Callable[[JsonValue], Any]:
     """The function for the cells of one column. It is given no blank cell, and raises BadCell."""
+    if field == "reference" and plain(column).endswith("s"):
+        return partial(_listed_references, separator=settings.list_separator)
     if field == "reference":
         # A format that has lists needs no spelling of them, so there `["a", "b"]` is text, unless all cells are such.
         cells = (row.cells.get(column) for row in table.rows)
-        if plain(column).endswith("s") or table.flat or all(spells_texts(cell) for cell in cells if cell):
+        if table.flat or all(spells_texts(cell) for cell in cells if cell):
             return _spelled_references
         return _references
     if "." in field:
@@ -68,11 +70,8 @@ def spells_texts(cell: JsonValue) -> bool:
     if not isinstance(cell, str) or not cell.lstrip().startswith(("[", "array(")):
         return False
     items = unpack(cell)
-    return isinstance(items, list) and all(isinstance(item, str) for item in items) and _quoted(cell, items)
-
-
-def _quoted(cell: str, items: list[JsonValue]) -> bool:
-    return not items or "'" in cell or '"' in cell
+    quoted = items == [] or "'" in cell or '"' in cell
+    return quoted and isinstance(items, list) and all(isinstance(item, str) for item in items)
 
 
 def _question(cell: JsonValue) -> Question:
@@ -109,6 +108,12 @@ def _spelled_references(cell: JsonValue) -> tuple[str, ...]:
     return _references(unpack(cell) if spells_texts(cell) else cell)
 
 
+def _listed_references(cell: JsonValue, separator: str | None) -> tuple[str, ...]:
+    if isinstance(cell, str):
+        return _references([*(split_chunks(cell, separator) if (items := as_list(cell)) is None else items)])
+    return _references(cell)
+
+
 def _ids(cell: JsonValue, separator: str | None) -> tuple[str, ...]:
     items = as_list(cell)
     if items is None:
@@ -122,7 +127,7 @@ def _chunks(cell: JsonValue, separator: str | None) -> Chunks:
     if items is None:
         return Chunks(tuple(split_chunks(as_text(cell), separator)))
     texts = tuple(as_text(_member(item, _CHUNK_TEXT) if isinstance(item, dict) else item) for item in items)
-    objects = [item for item in items if isinstance(item, dict) and any(item.get(key) for key in _CHUNK_ID)]
+    objects = [item for item in items if isinstance(item, dict) and any(item.get(key) is not None for key in _CHUNK_ID)]
     return Chunks(texts, _ids(items, separator) if items and len(objects) == len(items) else None)
 
 

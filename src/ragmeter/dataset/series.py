@@ -2,14 +2,15 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from ragmeter.dataset.cells import is_blank
 from ragmeter.dataset.names import plain
+from ragmeter.dataset.rows import name_rows
 from ragmeter.dataset.scores import Scale, find_scores, spread_scores
 from ragmeter.dataset.settings import DETECT, ReadingSettings
-from ragmeter.dataset.table import Source, Table, read_table
+from ragmeter.dataset.table import Source, TableRow, read_table
 
 _ABOUT_THE_RUN = {
     "date": ("date", "startedat", "timestamp", "createdat", "time", "day"),
@@ -17,7 +18,8 @@ _ABOUT_THE_RUN = {
     "label": ("label",),
     "index_version": ("indexversion",),
 }
-_DAYS = ("%d.%m.%Y", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y")
+_DAYS = ("%d.%m.%Y", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d %B %Y", "%d %b %Y")
+_DAYS += ("%B %d, %Y", "%b %d, %Y", "%d-%b-%Y", "%d-%b-%y")
 _FORMATS = [day + clock for day in _DAYS for clock in ("", " %H:%M", " %H:%M:%S")]
 
 
@@ -47,14 +49,22 @@ def read_series(source: Source, settings: ReadingSettings = DETECT, *, scale: Sc
         for field, names in _ABOUT_THE_RUN.items()
     }
     found = find_scores(table, [column for column in table.columns if column not in about.values()], scale)
-    dates, run_ids, labels, versions = (_texts(table, column) for column in about.values())
-    times = _times(dates)
-    values = (
-        {metric: marks.values[place] for metric, marks in found.metrics.items()} for place in range(len(table.rows))
-    )
-    numbers = (row.number for row in table.rows)
-    points = list(map(SeriesPoint, numbers, values, dates, times or [None] * len(dates), run_ids, labels, versions))
+    points = [
+        SeriesPoint(
+            row.number,
+            {metric: marks.values[place] for metric, marks in found.metrics.items()},
+            **{field: _text(row, column) for field, column in about.items()},
+            time=None,
+        )
+        for place, row in enumerate(table.rows)
+    ]
     notes = [*table.notes, *found.notes]
+    if empty := [point.row for point in points if not _has_score(point)]:
+        notes.append(f"Skipped {name_rows(empty)}: no scores.")
+        points = list(filter(_has_score, points))
+    dates = [point.date for point in points]
+    if times := _times(dates):
+        points = [point._replace(time=time) for point, time in zip(points, times, strict=True)]
     if times and times != sorted(times):
         points = [points[place] for place in sorted(range(len(times)), key=times.__getitem__)]
         notes.append("The lines were not oldest first, and were put in the order of their dates.")
@@ -63,9 +73,13 @@ def read_series(source: Source, settings: ReadingSettings = DETECT, *, scale: Sc
     return Series(table.name, tuple(found.metrics), tuple(points), tuple(notes))
 
 
-def _texts(table: Table, column: str | None) -> list[str | None]:
-    cells = (row.cells.get(column) if column else None for row in table.rows)
-    return [None if is_blank(cell) else str(cell).strip() for cell in cells]
+def _text(row: TableRow, column: str | None) -> str | None:
+    cell = row.cells.get(column) if column else None
+    return None if is_blank(cell) else str(cell).strip()
+
+
+def _has_score(point: SeriesPoint) -> bool:
+    return any(value is not None for value in point.values.values())
 
 
 def _times(dates: list[str | None]) -> list[datetime] | None:
@@ -83,8 +97,10 @@ def _times(dates: list[str | None]) -> list[datetime] | None:
 
 
 def _standard_time(date: str) -> datetime:
-    """ISO 8601, or Unix time in seconds or milliseconds."""
+    """ISO 8601, Unix time in seconds or milliseconds, or a spreadsheet's count of days."""
     digits = len(date.partition(".")[0]) if date.replace(".", "", 1).isdigit() else 0
     if digits in (10, 13):
         return datetime.fromtimestamp(float(date) / 10 ** (digits - 10), UTC)
+    if digits == 5:
+        return datetime(1899, 12, 30) + timedelta(days=float(date))
     return datetime.fromisoformat(date)

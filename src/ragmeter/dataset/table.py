@@ -38,7 +38,7 @@ Source = str | PathLike[str] | Frame | Iterable[Mapping[str, Any]] | Mapping[str
 _WORKBOOK_SIGNS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _SUMMARY = re.compile(
     r"((grand|overall) )?(averages?|avg|mean|median|totals?|sum|std|moyenne|mittelwert|durchschnitt|summe|gesamt"
-    r"|promedio)( scores?)?\W*",
+    r"|promedio)( scores?)?[\s:.]*",
     re.IGNORECASE,
 )
 

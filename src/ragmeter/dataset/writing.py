@@ -3,18 +3,19 @@
 import csv
 import json
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 from pydantic import JsonValue
 
-from ragmeter.dataset.bounds import tidy
+from ragmeter.dataset.bounds import MAX_CELL_CHARACTERS, PastLimit, tidy
 from ragmeter.dataset.fields import spells_texts
-from ragmeter.dataset.formulas import escape
+from ragmeter.dataset.formulas import escape, unescape
 from ragmeter.errors import InputError
 
 Records = list[dict[str, JsonValue]]
@@ -26,9 +27,9 @@ _WORKBOOK_ROWS = 1_048_576
 def write_table(path: Path, records: Iterable[Mapping[str, Any]], *, append: bool = False) -> None:
     """The file appears whole or not at all."""
     check_destination(path, append=append)
-    rows = [{str(column): tidy(cell) for column, cell in record.items()} for record in records]
     target = path.resolve()
     try:
+        rows = [{str(column): tidy(cell) for column, cell in record.items()} for record in records]
         target.parent.mkdir(parents=True, exist_ok=True)
         if append:
             # Two runs may end at once, and each must find the other's line.
@@ -36,6 +37,8 @@ def write_table(path: Path, records: Iterable[Mapping[str, Any]], *, append: boo
                 _replace(target, path.suffix.lower(), rows, append=target.exists() and target.stat().st_size > 0)
         else:
             _replace(target, path.suffix.lower(), rows, append=False)
+    except PastLimit as error:
+        raise InputError(f"Cannot write {path}: {error}.") from None
     except OSError as error:
         raise InputError(
             f"Cannot write {path}: {error.strerror}. Close it if it is open, or choose another place."
@@ -47,8 +50,8 @@ def check_destination(path: Path, *, append: bool = False) -> None:
     suffixes = _APPENDERS if append else _WRITERS
     if path.suffix.lower() not in suffixes:
         raise InputError(f"Cannot {'append to' if append else 'write'} {path}. End its name in {', '.join(suffixes)}.")
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Name a file.")
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is a folder or a device. Name a file.")
 
 
 def _replace(target: Path, suffix: str, rows: Records, *, append: bool) -> None:
@@ -86,11 +89,15 @@ def _delimited_row(columns: list[str], row: dict[str, JsonValue]) -> list[str | 
 
 def _write_delimited(path: Path, rows: Records, delimiter: str) -> None:
     columns = _columns(rows)
+    _write_grid(path, [escape(column) for column in columns], [_delimited_row(columns, row) for row in rows], delimiter)
+
+
+def _write_grid(path: Path, header: list[str], lines: Iterable[Sequence[object]], delimiter: str) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file, delimiter=delimiter).writerow(map(escape, columns))
+        bare = all(re.fullmatch(r"[\w.@]+", name) for name in header)
+        csv.writer(file, delimiter=delimiter, quoting=csv.QUOTE_MINIMAL if bare else csv.QUOTE_ALL).writerow(header)
         # All text is quoted, or a spreadsheet that splits at semicolons would find a formula in `a;=1+1`.
-        writer = csv.writer(file, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerows(_delimited_row(columns, row) for row in rows)
+        csv.writer(file, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC).writerows(lines)
 
 
 def _write_lines(path: Path, rows: Records) -> None:
@@ -114,8 +121,7 @@ def _write_workbook(path: Path, rows: Records) -> None:
     columns = _columns(rows)
     if len(rows) >= _WORKBOOK_ROWS:
         raise InputError(f"Cannot write {path.name}: a sheet holds {_WORKBOOK_ROWS:,} rows. Write Parquet instead.")
-    options = {"strings_to_formulas": False, "strings_to_urls": False, "in_memory": True}
-    with xlsxwriter.Workbook(str(path), options) as book:
+    with xlsxwriter.Workbook(str(path), {"in_memory": True}) as book:
         sheet = book.add_worksheet()
         sheet.freeze_panes(1, 0)
         header: dict[str, JsonValue] = {column: column for column in columns}
@@ -127,8 +133,12 @@ def _write_workbook(path: Path, rows: Records) -> None:
                         f"Cannot write {path.name}: `{column}` in row {line + 1} is longer than the "
                         f"{_WORKBOOK_CELL_CHARACTERS:,} characters that a cell holds. Write CSV or JSON Lines instead."
                     )
-                # `write` would make a formula of `{=1+1}` whatever the options say.
-                (sheet.write_string if isinstance(cell, str) else sheet.write)(line, place, cell)
+                if not isinstance(cell, str):
+                    sheet.write(line, place, cell)
+                elif cell.startswith("<r>"):  # the library would take it for its own markup, and not escape it
+                    sheet.write_rich_string(line, place, cell[0], cell[1], cell[2:])
+                else:
+                    sheet.write_string(line, place, cell)
 
 
 def _append_lines(old: Path, draft: Path, rows: Records) -> None:
@@ -138,9 +148,27 @@ def _append_lines(old: Path, draft: Path, rows: Records) -> None:
 
 
 def _append_delimited(old: Path, draft: Path, rows: Records, delimiter: str) -> None:
-    from ragmeter.dataset.table import read_table
-
-    _write_delimited(draft, [row.cells for row in read_table(old).rows] + rows, delimiter)
+    """The old cells are carried over as they stand, and new columns go to the right."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
+    try:
+        with old.open(encoding="utf-8-sig", newline="") as file:
+            header, *lines = filter(None, csv.reader(file, delimiter=delimiter, strict=True))
+    except (ValueError, csv.Error):
+        header, lines = [], []
+    columns = [unescape(name) for name in header]
+    if (
+        (rows and not set(columns) & set(_columns(rows)))
+        or not header
+        or any(len(line) > len(header) for line in lines)
+    ):
+        raise InputError(
+            f"Cannot append to {old.name}: it has other columns, another separator or another encoding. "
+            "Name a new file."
+        )
+    columns += [column for column in _columns(rows) if column not in columns]
+    padded = [line + [""] * (len(columns) - len(line)) for line in lines]
+    header += [escape(column) for column in columns[len(header) :]]
+    _write_grid(draft, header, [*padded, *(_delimited_row(columns, row) for row in rows)], delimiter)
 
 
 _WRITERS: dict[str, Callable[[Path, Records], None]] = {

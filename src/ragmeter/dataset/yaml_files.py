@@ -37,7 +37,9 @@ def read_yaml(name: str, text: str, settings: ReadingSettings) -> Table:
         mark = getattr(error, "problem_mark", None)
         place = f"{name}, line {mark.line + 1}" if mark else name
         cause = getattr(error, "problem", None) or getattr(error, "reason", "")
-        raise InputError(f"{place}: not valid YAML ({cause}). Put text that holds `: ` in quotes.") from None
+        raise InputError(
+            f"{place}: not valid YAML ({cause}). Indent with spaces, and quote text that holds `: `."
+        ) from None
     if all(isinstance(document, list) for document in documents):
         return read_document(name, [item for document in documents for item in document], settings)
     return read_document(name, documents[0] if len(documents) == 1 else documents, settings)

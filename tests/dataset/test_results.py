@@ -1,0 +1,105 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from ragmeter.dataset.results import read_results, read_series
+from ragmeter.dataset.writing import write_table
+from ragmeter.errors import InputError
+from ragmeter.records import Answer, Case, Row, Score
+
+SCORES = {"overall": Score.of(0.5, "Fair."), "mrr": Score.not_applicable("No ids."), "cost": Score.failed("Down.")}
+
+
+def saved(tmp_path, text):
+    (tmp_path / "f.csv").write_text(text)
+    return tmp_path / "f.csv"
+
+
+def test_scores_are_found_among_other_numbers(tmp_path):
+    header = "question;answer;Answer Relevance;NDCG@10;tone;latencyMs;repeat;words;faithfulness"
+    results = read_results(saved(tmp_path, f"{header}\nA?;a;0,5;25%;1;0,3;0;40;NaN\nB?;b;1,0000000002;;0;0,2;1;9;\n"))
+    assert [row.values for row in results.rows] == [
+        {"answer_relevancy": 0.5, "ndcg@10": 0.25, "tone": 1, "faithfulness": None},
+        {"answer_relevancy": 1, "ndcg@10": None, "tone": 0, "faithfulness": None},
+    ]
+    assert results.notes == ("Left out, as no scores: `latencyMs`, `repeat`, `words` (row 2 has 40, outside 0..1).",)
+    assert results.rows[0].case.recorded.response == "a"
+    assert results.rows[0].case.extra == {"latencyMs": "0,3", "repeat": "0", "words": "40"}
+
+
+def test_a_row_needs_only_an_id():
+    [row] = read_results([{"id": 7, "overall": 1}]).rows
+    assert (row.case, row.values) == (Case(id="7", user_input=""), {"overall": 1})
+
+
+def test_ratings_are_rescaled():
+    rows = [{"id": n, "gpt_relevance": rating, "latency": 2.5, "passed": True} for n, rating in enumerate([1, "4", 5])]
+    assert [row.values for row in read_results(rows, scale=(1, 5)).rows] == [
+        {"gpt_relevance": value, "passed": 1} for value in (0, 0.75, 1)
+    ]
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".parquet", ".xlsx"])
+def test_failed_and_not_applicable_stay_apart_in_an_export(tmp_path, suffix):
+    record = {"id": "a", "position": 0, "declined": False}
+    for name, score in SCORES.items():
+        record |= {name: score.value, f"{name}_status": score.status, f"{name}_reason": score.reason}
+    write_table(tmp_path / f"f{suffix}", [record])
+    assert read_results(tmp_path / f"f{suffix}").rows[0].scores() == SCORES
+
+
+def test_the_json_output_of_a_run_is_a_result_file():
+    row = Row(position=0, case=Case(id="a", user_input="Why?"), answer=Answer(latency=0.5), scores=SCORES)
+    output = {"run_id": "r", "metrics": {"overall": {"mean": 0.5, "ci": [0, 1]}}, "rows": [row.fields()]}
+    assert read_results(output).rows[0].scores() == SCORES
+
+
+@pytest.mark.parametrize(
+    ("row", "scale", "message"),
+    [
+        ({"id": 1, "faithfulness": 4}, None, r"row 1: `faithfulness` is 4, outside 0\.\.1\. .*--scale"),
+        ({"id": 1, "faithfulness": 0}, (1, 5), r"is 0, outside 1\.\.5"),
+        ({"id": 1, "faithfulness": "good"}, None, "row 1: `good` in the column `faithfulness` is not a number"),
+        ({"id": 1, "rating": 4}, None, "no column of scores .*`rating` .*--scale"),
+        ({"id": 1, "mrr": 1}, (5, 1), "lowest rating first"),
+        ({"id": 1, "mrr": 1, "MRR": 0}, None, "two columns for mrr"),
+        ({"mrr": 1}, None, "no column of ids or questions"),
+    ],
+)
+def test_a_result_file_that_is_unclear_is_refused(row, scale, message):
+    with pytest.raises(InputError, match=message):
+        read_results([row], scale=scale)
+
+
+def test_a_series_needs_only_scores():
+    series = read_series([{"overall": 0.8, "mrr": None}, {"overall": "0,7", "mrr": 1}])
+    assert [point.values for point in series.points] == [{"overall": 0.8, "mrr": None}, {"overall": 0.7, "mrr": 1}]
+
+
+def test_a_series_keeps_what_is_said_about_each_run_apart_from_its_scores():
+    line = {"date": "2025-03-01", "run_id": 1, "label": "x", "index_version": 1, "mrr": 0.5}
+    series = read_series([line | {"mrr_low": 0.4, "mrr_failed": 0, "mrr_not_applicable": 1}])
+    assert series.points == ((1, {"mrr": 0.5}, "2025-03-01", datetime(2025, 3, 1, tzinfo=UTC), "1", "x", "1"),)
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        ("2025-03-13T00:00:00Z", "2025-03-02"),
+        ("13.03.2025", "02.03.2025"),
+        ("3/13/2025", "3/2/2025"),
+        ("13 March 2025", "2 March 2025"),
+        (45729, 45718),
+        (1741824000, 1740873600.0),
+    ],
+)
+def test_a_series_that_is_newest_first_is_turned_round(dates):
+    series = read_series([{"date": date, "overall": 0.5} for date in dates])
+    assert [(point.row, point.time.month, point.time.day) for point in series.points] == [(2, 3, 2), (1, 3, 13)]
+    assert "not oldest first" in series.notes[0]
+
+
+def test_dates_that_read_in_two_ways_are_not_guessed():
+    series = read_series([{"date": date, "overall": 0.5} for date in ("02/01/2025", "01/02/2025")])
+    assert [(point.row, point.time) for point in series.points] == [(1, None), (2, None)]
+    assert "the file's order stands" in series.notes[0]
