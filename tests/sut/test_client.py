@@ -180,3 +180,10 @@ def test_a_redirect_to_another_server_is_not_followed(read):
 
 def test_a_circle_of_redirects_ends(read):
     assert "HTTP 308" in read(Reply("", 308, {"location": "/again"})).error
+
+
+@pytest.mark.parametrize(("key", "shown"), [("sk-" + "z" * 30, "[secret]"), ("test", "test")])
+def test_a_real_key_is_removed_from_an_answer_but_a_dummy_word_is_not(read, monkeypatch, key, shown):
+    monkeypatch.setenv("KEY", key)
+    answer = read(completion(f"Bad key {key}", [f"A {key}"]), api_key_env="KEY")
+    assert (answer.response, answer.retrieved_contexts) == (f"Bad key {shown}", (f"A {shown}",))

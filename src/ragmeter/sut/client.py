@@ -2,6 +2,8 @@
 
 import asyncio
 import itertools
+import json
+import os
 import time
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -21,6 +23,7 @@ from ragmeter.text import printable, shorten
 NO_FACTS: Mapping[str, JsonValue] = MappingProxyType({})
 _LONGEST_WAIT = 120.0
 _CHARACTERS_PER_TOKEN = 4
+_SHORTEST_REAL_KEY = 16
 
 
 def open_sut(settings: SutSettings, facts: Mapping[str, JsonValue] = NO_FACTS) -> "Sut":
@@ -38,6 +41,7 @@ class Sut:
         self._without_rephrase = kind(settings, facts, settings.without_rephrase) if settings.without_rephrase else None
         self._reader = Reader(settings)
         self._limiter = Limiter(settings)
+        self._keys = _long_secrets(settings)
         self.url: str | None = self._system.url
 
     async def ask(self, case: Case, *, traceparent: str | None = None, without_rephrase: bool = False) -> Answer:
@@ -63,7 +67,8 @@ class Sut:
                 async with self._limiter.slot(_estimate_tokens(case)):
                     started_at = time.time()
                     reply, latency = await system.send(case, traceparent)
-                answer = self._reader.read(reply).model_copy(update={"started_at": started_at, "latency": latency})
+                answer = self._without_secrets(self._reader.read(reply))
+                answer = answer.model_copy(update={"started_at": started_at, "latency": latency})
             except TimeoutError:
                 reason = f"timed out after {self._settings.timeout:g} s (sut.timeout)"
                 answer = Answer(error=reason, started_at=started_at)
@@ -98,9 +103,24 @@ class Sut:
             await asyncio.sleep(wait)
         return True
 
+    def _without_secrets(self, answer: Answer) -> Answer:
+        """An error that arrives as an answer, and that no pattern knows, may quote the key."""
+        for key in self._keys:
+            escaped = json.dumps(key)[1:-1]
+            if escaped in (stored := answer.model_dump_json()):
+                answer = Answer.model_validate_json(stored.replace(escaped, "[secret]"))
+        return answer
+
     def _describe(self, failure: BadReply) -> str:
         said = shorten(self._settings.redact(failure.said))
         return printable(f"{failure}: {said}" if said else str(failure))
+
+
+def _long_secrets(settings: SutSettings) -> list[str]:
+    """Local servers take keys such as `test` or `ollama`, and blanking those words would change the scores."""
+    variables = filter(None, (settings.api_key_env, *settings.headers_env.values()))
+    keys = (os.environ.get(variable, "").strip().rpartition(" ")[2] for variable in variables)
+    return [key for key in keys if len(key) >= _SHORTEST_REAL_KEY]
 
 
 def _estimate_tokens(case: Case) -> int:
