@@ -155,7 +155,7 @@ def comparison_simulations():
         "skewed, groups of 5, n = 150": partial(ships_skewed, n=150, group=5),
     }
     for name, trial in unchanged.items():
-        yield Simulation(f"False ships: {name}", trial, 4000, at_most=0.025)
+        yield Simulation(f"False ships: {name}", trial, 16000, at_most=0.025)
     yield Simulation("Power: +0.10, sd 0.32, n = 100", partial(ships, n=100, gain=0.1), 4000, at_least=0.8)
     for n, trials, target in [(30, 500, None), (60, 500, None), (100, 4000, 0.95)]:
         trial = partial(rebuild, n=n, outcome="ship")

@@ -16,7 +16,7 @@ from ragmeter.cli.options import (
     Sheet,
     absolute,
     names,
-    pairs,
+    reading,
 )
 from ragmeter.cli.output import showing_progress, warn
 from ragmeter.cli.summary import print_run, print_run_json
@@ -36,6 +36,7 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Ask the system every question, judge the answers and store the results."""
+    from ragmeter.cli.blocks import print_decisions
     from ragmeter.flows.launch import launch
     from ragmeter.store.rows import read_rows
     from ragmeter.store.store import Store
@@ -58,9 +59,10 @@ def run(
     if as_json:
         with Store().reading() as db:
             rows = read_rows(db, outcome.run.run_id)
-        print_run_json(outcome.run, rows)
+        print_run_json(outcome.run, rows, comparison=outcome.comparison, drift=outcome.drift)
     else:
         print_run(outcome.run)
+        print_decisions(outcome.comparison, outcome.drift)
     for notice in outcome.notices:
         warn(notice)
     raise typer.Exit(outcome.exit_code)
@@ -85,8 +87,7 @@ def score(
     from ragmeter.run.session import Session
     from ragmeter.store.store import Store
 
-    reading = {"columns": pairs(column, "--column")} | ({"sheet": sheet} if sheet else {})
-    settings = amend(load_profile(profile), sut=None, reading=reading)
+    settings = amend(load_profile(profile), sut=None, reading=reading(column, sheet))
     plan = plan_run(settings, Options(label=label, dataset=absolute(file), metrics=names(metrics)))
     if out:
         check_destination(out)

@@ -8,14 +8,15 @@ from typing import Annotated
 
 import typer
 
-from ragmeter.cli import demo, evaluate, init, results
+from ragmeter.cli import compare, demo, drift, evaluate, importing, init, results
 from ragmeter.cli.output import say
 from ragmeter.errors import Exit, RagmeterError
 
 _GROUPS = {
     "Start": (demo.demo, init.init),
     "Evaluate": (evaluate.run, evaluate.score),
-    "Results": (results.runs, results.show, results.export, results.sql),
+    "Decide": (compare.compare, compare.gate, compare.baseline, drift.drift),
+    "Results": (results.runs, results.show, results.export, importing.import_, results.sql),
 }
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)

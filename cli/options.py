@@ -19,6 +19,14 @@ Columns = Annotated[
     list[str] | None, typer.Option("--column", metavar="FIELD=NAME", help="The column that holds a field. Repeatable.")
 ]
 Sheet = Annotated[str | None, typer.Option("--sheet", help="The sheet to read from a workbook.")]
+Scale = Annotated[
+    tuple[float, float] | None, typer.Option("--scale", metavar="LOW HIGH", help="The range of ratings in a file.")
+]
+
+
+def reading(column: Sequence[str] | None, sheet: str | None) -> dict[str, object]:
+    """What --column and --sheet add to a profile's [reading]."""
+    return {"columns": pairs(column, "--column"), **({"sheet": sheet} if sheet else {})}
 
 
 def names(listed: str | None) -> tuple[str, ...]:

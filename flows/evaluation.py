@@ -6,6 +6,7 @@ from ragmeter.run.outcome import Outcome
 from ragmeter.run.records import Options
 from ragmeter.tasks.artifacts import follow_progress
 from ragmeter.tasks.batches import capture_rephrase, diagnose, judge, query_sut
+from ragmeter.tasks.decide import compare_with_baseline, detect_drift, judge_canary
 from ragmeter.tasks.handles import running
 from ragmeter.tasks.load import load
 from ragmeter.tasks.results import aggregate, store
@@ -22,8 +23,10 @@ def evaluation_graph(profile: str, options: Options, resume: bool = False) -> Ou
             judged = [judge.submit(captured, metric.name) for metric in session.plan.metrics]
             diagnosed.append(diagnose.submit(judged))
         follow_progress(session, diagnosed)
-        store(aggregate(diagnosed))
-        return Outcome(run=session.run, notices=session.notices())
+        stored = store(aggregate(diagnosed))
+        drift = detect_drift(judge_canary(stored)) if session.run.monitored else None
+        comparison = compare_with_baseline(stored)
+        return Outcome(run=session.run, comparison=comparison, drift=drift, notices=session.notices())
 
 
 @flow(name="ragmeter-evaluate", persist_result=False)

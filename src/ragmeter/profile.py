@@ -9,7 +9,9 @@ from typing import Any, Self
 from pydantic import Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
+from ragmeter.compare.settings import GateSettings
 from ragmeter.dataset.settings import ReadingSettings
+from ragmeter.drift.settings import DriftSettings, IndexSettings
 from ragmeter.errors import InputError
 from ragmeter.judge.embedded.settings import EmbeddedJudgeSettings
 from ragmeter.judge.settings import EmbeddingsSettings, JudgeSettings
@@ -39,7 +41,14 @@ class Profile(Section):
     judge: JudgeSettings = Field(default_factory=EmbeddedJudgeSettings)
     embeddings: EmbeddingsSettings = Field(default_factory=EmbeddingsSettings)
     scoring: ScoringSettings = Field(default_factory=ScoringSettings)
+    gate: GateSettings = Field(default_factory=GateSettings)
+    drift: DriftSettings = Field(default_factory=DriftSettings)
+    index: IndexSettings = Field(default_factory=IndexSettings)
     custom: dict[str, CustomMetricSettings] = Field(default={}, description="Your own metrics, by name.")
+
+    @property
+    def index_name(self) -> str:
+        return self.index.name or self.name
 
     @model_validator(mode="after")
     def _check_metric_names(self) -> Self:

@@ -1,5 +1,7 @@
 """How an evaluation ended, and what that means for the exit code."""
 
+from ragmeter.compare.records import Comparison
+from ragmeter.drift.records import DriftReport
 from ragmeter.errors import Exit
 from ragmeter.records import Record
 from ragmeter.run.records import Run
@@ -7,6 +9,8 @@ from ragmeter.run.records import Run
 
 class Outcome(Record):
     run: Run
+    comparison: Comparison | None = None
+    drift: DriftReport | None = None
     notices: tuple[str, ...] = ()  # about delivery, not about scores: results that wait in the spool, and the like
 
     @property
@@ -14,4 +18,12 @@ class Outcome(Record):
         summary = self.run.summary
         if summary is None or not summary.covered:
             return Exit.COULD_NOT_MEASURE
+        if self.drift and self.drift.exit_code:
+            return self.drift.exit_code
         return Exit.QUALITY_FAILED if summary.missed_thresholds else Exit.FINE
+
+    @property
+    def gate_exit_code(self) -> Exit:
+        """By the verdict, unless not one row was measured: then a service is down, and the change is not at fault."""
+        measured = self.run.summary and self.run.summary.coverage
+        return self.comparison.exit_code if self.comparison and measured else Exit.COULD_NOT_MEASURE

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import JsonValue
 
+from ragmeter.compare.settings import Policy
 from ragmeter.records import Record
 
 
@@ -19,6 +20,8 @@ class Options(Record):
     monitor: bool = False
     index_version: str | None = None
     index_facts: dict[str, JsonValue] = {}
+    baseline: str | None = None  # a run or a result file, in place of the pinned run
+    policy: Policy | None = None
 
 
 class MetricVersion(Record):

@@ -6,21 +6,29 @@ from urllib.request import getproxies, proxy_bypass
 
 from pydantic import JsonValue
 
+from ragmeter.drift.probes import Probed, probe_index
 from ragmeter.errors import CannotMeasure
 from ragmeter.run.plan import Plan
-from ragmeter.run.records import Options
 from ragmeter.sut.client import Sut, open_sut
 
 CACHE_FILE = "judge-cache.sqlite"
 _CONNECT_TIMEOUT = 10
 
 
-def index_facts(options: Options) -> dict[str, JsonValue]:
-    return options.index_facts | ({"index_version": options.index_version} if options.index_version else {})
+def index_facts(plan: Plan, probed: dict[str, JsonValue] | None = None) -> dict[str, JsonValue]:
+    """What the run was told outranks what a probe found, and that outranks the profile, which may be stale."""
+    options = plan.options
+    version = {"index_version": options.index_version} if options.index_version else {}
+    return plan.profile.index.facts | (probed or {}) | options.index_facts | version
+
+
+def ask_index(plan: Plan) -> Probed:
+    expected = {document for case, _ in plan.questions for document in case.expected_ids}
+    return probe_index(plan.profile.index, expected, index_facts(plan))
 
 
 def open_system(plan: Plan) -> Sut | None:
-    return open_sut(plan.profile.sut, index_facts(plan.options)) if plan.profile.sut else None
+    return open_sut(plan.profile.sut, index_facts(plan)) if plan.profile.sut else None
 
 
 def needs_judge(plan: Plan) -> bool:

@@ -9,6 +9,7 @@ from typing import Literal, Self
 
 from ragmeter.concurrency import LoopThread
 from ragmeter.errors import RagmeterError
+from ragmeter.judge.canary import current_epoch
 from ragmeter.judge.panel import open_panel
 from ragmeter.metrics.metric import Metric
 from ragmeter.records import Row
@@ -18,7 +19,7 @@ from ragmeter.run.plan import Plan
 from ragmeter.run.provenance import describe
 from ragmeter.run.records import Run, Summary
 from ragmeter.run.resume import refuse_if_changed
-from ragmeter.run.services import CACHE_FILE, check_reachable, index_facts, needs_judge, open_system
+from ragmeter.run.services import CACHE_FILE, ask_index, check_reachable, index_facts, needs_judge, open_system
 from ragmeter.run.summary import summarise
 from ragmeter.store.rows import row_changes
 from ragmeter.store.runs import run_changes
@@ -62,6 +63,7 @@ class Session:
             profile.judge,
             profile.embeddings,
             cache=store.home / CACHE_FILE if cache else None,
+            epoch=current_epoch(store.home, profile.judge),
             spent=self._journal.spent(),
         )
         check_reachable(plan, self._sut)
@@ -76,11 +78,15 @@ class Session:
             monitored=options.monitor,
             index_version=options.index_version,
             started_at=resumed.started_at if resumed else datetime.now(UTC),
-            provenance=describe(plan, self.panel.identity, index_facts(options), flow_run_id),
+            provenance=describe(plan, self.panel.identity, index_facts(plan), flow_run_id),
         )
         self._rows: dict[int, Row] = {}
+        self._index_notes: list[str] = []
+        self.remarks: list[str] = []  # from the steps that follow a completed run
 
     def __enter__(self) -> Self:
+        if self.run.kind == "run":
+            self._probe_index()
         if self._save:
             self._workspace.claim()
         try:
@@ -135,7 +141,7 @@ class Session:
         return [self._rows[position] for position in sorted(self._rows)]
 
     def aggregate(self) -> Summary:
-        notes = [*self.plan.dataset.notes, *self.panel.notes()]
+        notes = [*self.plan.dataset.notes, *self._index_notes, *self.panel.notes()]
         return summarise(self.rows, self.plan.profile, self.run.provenance.metrics, notes)
 
     def complete(self, summary: Summary) -> Run:
@@ -146,8 +152,9 @@ class Session:
 
     def notices(self) -> tuple[str, ...]:
         if self._save and self.store.has_waiting_results() and not self.store.load():
-            return (f"{self.store.path} is held by another program. The results wait in the spool, and load later.",)
-        return ()
+            held = f"{self.store.path} is held by another program. The results wait in the spool, and load later."
+            return (*self.remarks, held)
+        return tuple(self.remarks)
 
     def evaluate(self) -> Run:
         """The whole run in this thread, without Prefect."""
@@ -155,6 +162,12 @@ class Session:
         for batch in self.batches():
             self.keep(batch)
         return self.complete(self.aggregate())
+
+    def _probe_index(self) -> None:
+        probed = ask_index(self.plan)
+        self._index_notes = probed.notes()
+        provenance = self.run.provenance.model_copy(update={"index": index_facts(self.plan, probed.recorded())})
+        self.run = self.run.model_copy(update={"provenance": provenance})
 
     def _update(self, **fields: object) -> None:
         before, self.run = self.run, self.run.model_copy(update=fields)

@@ -86,6 +86,18 @@ def cusum_chart(values: Sequence[float], noise: Sequence[float], tuning: Tuning)
     return Chart(baseline, sd, baseline - tuning.k * sigma, tuple(episodes))
 
 
+def merge_episodes(episodes: Sequence[Episode]) -> tuple[Episode, ...]:
+    """Alarms that overlap are one alarm, known by the first that was raised."""
+    merged: list[Episode] = []
+    for episode in sorted(episodes, key=lambda episode: (episode.raised, episode.since)):
+        last = merged[-1] if merged else None
+        if last is None or (last.cleared is not None and last.cleared < episode.raised):
+            merged.append(episode)
+        elif last.cleared is not None:
+            merged[-1] = replace(last, cleared=None if episode.cleared is None else max(last.cleared, episode.cleared))
+    return tuple(merged)
+
+
 def _moments(values: Sequence[float], members: Sequence[int]) -> tuple[float, float]:
     chosen = [values[member] for member in members]
     mean = fmean(chosen)

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from ragmeter.stats.charts import WARM_UP, Episode, Tuning, cusum_chart, sigma_chart
+from ragmeter.stats.charts import WARM_UP, Episode, Tuning, cusum_chart, merge_episodes, sigma_chart
 from ragmeter.stats.sample import Floats
 
 DriftRule = Literal["cusum", "sigma"]
@@ -84,7 +84,7 @@ def drift_in_scores(
     episodes = list(whole.episodes)
     if rule == "cusum" and not whole.runs_needed:
         episodes += _category_episodes(residuals, variances, list(members.values()), shifts)
-    found = replace(whole, episodes=_merged(episodes))
+    found = replace(whole, episodes=merge_episodes(episodes))
     if found.standing:
         found = _with_falls(found, residuals[found.standing.since :], levels, variances, members)
     return _signed(found, sign)
@@ -160,18 +160,6 @@ def _category_episodes(
             left = episode.cleared is None and gone < len(own)
             episodes.append(replace(episode, cleared=gone) if left else episode)
     return episodes
-
-
-def _merged(episodes: Sequence[Episode]) -> tuple[Episode, ...]:
-    """Alarms that overlap are one alarm, known by the first that was raised."""
-    merged: list[Episode] = []
-    for episode in sorted(episodes, key=lambda episode: (episode.raised, episode.since)):
-        last = merged[-1] if merged else None
-        if last is None or (last.cleared is not None and last.cleared < episode.raised):
-            merged.append(episode)
-        elif last.cleared is not None:
-            merged[-1] = replace(last, cleared=None if episode.cleared is None else max(last.cleared, episode.cleared))
-    return tuple(merged)
 
 
 def _with_falls(

@@ -18,7 +18,7 @@ _DENOMINATOR = 252_000
 
 def mcnemar(gained: int, lost: int) -> float:
     """McNemar's exact two-sided test on the pairs that disagree."""
-    return _probability(2 * bdtr(min(gained, lost), gained + lost, 0.5)) if gained + lost else 1.0
+    return _probability(2 * float(bdtr(min(gained, lost), gained + lost, 0.5))) if gained + lost else 1.0
 
 
 def sign_flip(differences: Floats) -> float:

@@ -1,0 +1,1 @@
+"""Pairs two runs or result files, and decides between them."""

@@ -1,0 +1,249 @@
+"""Compares candidates with a base: the figures, then the verdict."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from ragmeter.compare.pairing import Pairs, match_questions, pair_scores
+from ragmeter.compare.records import Comparison, Contender, Contrast, MetricComparison, Move, PassFail, Unpaired
+from ragmeter.compare.settings import GateSettings
+from ragmeter.compare.sides import Attempt, Side
+from ragmeter.compare.yardstick import require_same_yardstick
+from ragmeter.errors import InputError
+from ragmeter.metrics.overall import OVERALL
+from ragmeter.metrics.rephrase_fidelity import REPHRASE_FIDELITY
+from ragmeter.metrics.settings import ScoringSettings, Weights
+from ragmeter.stats.paired import Difference, by_category, paired_difference, pass_flips
+from ragmeter.stats.sample import TIE
+from ragmeter.stats.verdict import COVERAGE_FLOOR, Decision, Evidence, Rule, decide_among
+from ragmeter.text import count, suggestion
+
+_MOVES_KEPT = 10
+
+
+@dataclass(frozen=True)
+class _Paired:
+    base: Side
+    candidate: Side
+    pairs: dict[str, Pairs]
+    lower_is_better: frozenset[str]
+    unpaired: list[Unpaired]
+    notes: list[str]
+
+
+def compare_many(
+    base: Side, candidates: Sequence[Side], gate: GateSettings, scoring: ScoringSettings
+) -> list[Comparison]:
+    """Each candidate against the base, with Holm's correction across them."""
+    everyone = [_pair(base, candidate, scoring) for candidate in candidates]
+    rule = Rule(gate.policy, _primary(everyone, gate), gate.alpha, gate.min_gain, gate.margin, gate.tolerance)
+    differences = [_differences(paired, gate) for paired in everyone]
+    evidence = []
+    for paired, found in zip(everyone, differences, strict=True):
+        deciding = [name for name in paired.pairs if _role(name, rule, gate) != "reported"]
+        coverage = {name: paired.pairs[name].coverage for name in deciding}
+        evidence.append(Evidence({name: found[name] for name in deciding if name in found}, coverage))
+    return [
+        _comparison(paired, found, _overruled(decision, paired, gate), rule, gate, scoring)
+        for paired, found, decision in zip(everyone, differences, decide_among(evidence, rule), strict=True)
+    ]
+
+
+def _pair(base: Side, candidate: Side, scoring: ScoringSettings) -> _Paired:
+    if base.run and candidate.run:
+        require_same_yardstick(base.run, candidate.run.provenance)
+    shared = [name for name in candidate.metrics if name in base.metrics]
+    if not shared:
+        raise InputError(
+            f"{base.name} has {', '.join(base.metrics)}, and {candidate.name} has {', '.join(candidate.metrics)}: "
+            "no metric is in both. Give the same metric the same name."
+        )
+    lower = base.lower_is_better | candidate.lower_is_better
+    notes = [*base.notes, *candidate.notes, *_notes(base, candidate, shared)]
+    own = candidate.measured_here or base.measured_here
+    weights = (Weights.model_validate(own.provenance.formulas.get("weights", {})) if own else scoring.weights).parts()
+    if not (base.measured_here and candidate.measured_here):
+        weights = {name: weight for name, weight in weights.items() if name in shared}
+    if OVERALL not in shared and len(weights := weights or {name: 1.0 for name in shared if name not in lower}) > 1:
+        total = sum(weights.values())
+        formula = " + ".join(f"{weight / total:.3g} × {name}" for name, weight in weights.items())
+        notes.append(f"No overall score was given on both sides, so it is {formula}.")
+        base, candidate, shared = _with_overall(base, weights), _with_overall(candidate, weights), [OVERALL, *shared]
+    matches, unmatched = match_questions(base, candidate)
+    if not matches:
+        raise InputError(
+            f"No question of {base.name} pairs with one of {candidate.name}. Pairs need the same id or wording, "
+            "and the same reference. Score both systems on one golden set."
+        )
+    pairs, unscored = pair_scores(matches, {name: float(name in lower) for name in shared}, weights.keys())
+    pairs = {name: paired for name, paired in pairs.items() if paired.eligible}
+    return _Paired(base, candidate, pairs, lower, unmatched + unscored, notes)
+
+
+def _with_overall(side: Side, weights: dict[str, float]) -> Side:
+    def completed(attempt: Attempt) -> Attempt:
+        values = {name: value for name, value in attempt.values.items() if name != OVERALL}
+        if parts := [name for name in weights if name in values]:
+            terms = [weights[name] * value for name in parts if (value := values[name]) is not None]
+            values[OVERALL] = sum(terms) / sum(weights[name] for name in parts) if len(terms) == len(parts) else None
+        return Attempt(attempt.case, attempt.system_failed, values)
+
+    return replace(side, attempts=tuple(map(completed, side.attempts)))
+
+
+def _notes(base: Side, candidate: Side, shared: list[str]) -> Iterator[str]:
+    for side in (base, candidate):
+        if alone := [name for name in side.metrics if name not in shared and name != OVERALL]:
+            yield f"Not compared, since only {side.name} has them: {', '.join(alone)}."
+        if failures := _failures(side):
+            yield f"The system failed on {count(failures, 'row')} of {side.name}. Those count as the worst score."
+    before, now = base.measured_here, candidate.measured_here
+    if not (before and now):
+        yield "A file does not say what scored it. The verdict holds only if one judge scored both sides."
+        return
+    models = [run.provenance.judge_facts.get("models") for run in (before, now)]
+    if all(models) and models[0] != models[1]:
+        yield f"The judge answered as {models[0]} for the base, and as {models[1]} for the candidate."
+    if before.run_id == now.run_id:
+        yield "Both sides are the same run."
+
+
+def _primary(everyone: Sequence[_Paired], gate: GateSettings) -> str:
+    shared = [name for name in everyone[0].pairs if all(name in paired.pairs for paired in everyone)]
+    if not shared:
+        raise InputError("No metric applies to any question of both sides. `ragmeter show RUN` says why.")
+    for name in (gate.metric, *(gate.guardrails or ())):
+        if name is not None and name not in shared:
+            raise InputError(f"The two sides have no scores for `{name}` to compare. {suggestion(name, shared)}")
+    if gate.metric or OVERALL in shared:
+        return gate.metric or OVERALL
+    if len(choices := [name for name in shared if name in Weights.model_fields] or shared) > 1:
+        raise InputError(f"There is no overall score. Name the primary with --metric: {', '.join(shared)}.")
+    return choices[0]
+
+
+def _role(name: str, rule: Rule, gate: GateSettings) -> str:
+    if name == rule.primary:
+        return "primary"
+    # A candidate may add or drop its rephraser, and that must not keep it from shipping.
+    guards = name != REPHRASE_FIDELITY.name if gate.guardrails is None else name in gate.guardrails
+    return "guardrail" if guards else "reported"
+
+
+def _differences(paired: _Paired, gate: GateSettings) -> dict[str, Difference]:
+    return {
+        name: paired_difference(
+            pairs.base, pairs.candidate, pairs.groups, lower_is_better=name in paired.lower_is_better, alpha=gate.alpha
+        )
+        for name, pairs in paired.pairs.items()
+        if pairs.cases
+    }
+
+
+def _overruled(decision: Decision, paired: _Paired, gate: GateSettings) -> Decision:
+    """What holds whatever the base did."""
+    candidate = paired.candidate
+    for name, floor in gate.floors.items():
+        lower = name in paired.lower_is_better
+        mean = _own_mean(candidate, name, worst=float(lower))
+        if mean is None and decision.verdict == "ship":
+            decision = Decision("inconclusive", f"{name} has a floor, but too few of the candidate's rows were scored.")
+        if mean is not None and (mean - floor if lower else floor - mean) > TIE:
+            return Decision(
+                "shelve", f"{name} is {mean:.3f}, {'over its limit' if lower else 'under its floor'} of {floor:g}."
+            )
+    before, now = (_failures(side) / len(side.attempts) for side in (paired.base, candidate))
+    if decision.verdict == "ship" and now > max(before, 1 - COVERAGE_FLOOR) + TIE:
+        return Decision("inconclusive", f"The candidate failed on {now:.0%} of its rows, and the base on {before:.0%}.")
+    return decision
+
+
+def _own_mean(side: Side, metric: str, worst: float) -> float | None:
+    """Over all of a side's questions, paired or not."""
+    by_question: dict[str, list[float]] = {}
+    for attempt in side.attempts:
+        if metric in attempt.values:
+            value = worst if attempt.system_failed else attempt.values[metric]
+            by_question.setdefault(attempt.case.id, []).extend([] if value is None else [value])
+    means = [sum(values) / len(values) for values in by_question.values() if values]
+    return sum(means) / len(means) if means and len(means) >= COVERAGE_FLOOR * len(by_question) - TIE else None
+
+
+def _failures(side: Side) -> int:
+    return sum(attempt.system_failed for attempt in side.attempts)
+
+
+def _comparison(
+    paired: _Paired,
+    differences: dict[str, Difference],
+    decision: Decision,
+    rule: Rule,
+    gate: GateSettings,
+    scoring: ScoringSettings,
+) -> Comparison:
+    own = paired.candidate.measured_here
+    pass_mark = own.summary.pass_mark if own and own.summary else scoring.pass_mark
+    metrics = {}
+    for name, pairs in paired.pairs.items():
+        lower = name in paired.lower_is_better
+        fields: dict[str, Any] = {"role": _role(name, rule, gate), "lower_is_better": lower, "coverage": pairs.coverage}
+        if name in differences:
+            fields |= _figures(differences[name]) | _breakdown(pairs, lower, pass_mark, gate.alpha)
+        metrics[name] = MetricComparison(**fields)
+    worsened, improved = _moves(paired.pairs[rule.primary], rule.primary in paired.lower_is_better)
+    return Comparison(
+        **asdict(decision),
+        policy=rule.policy,
+        primary=rule.primary,
+        base=_contender(paired.base),
+        candidate=_contender(paired.candidate),
+        metrics=metrics,
+        worsened=worsened,
+        improved=improved,
+        unpaired=tuple(paired.unpaired),
+        notes=tuple(paired.notes),
+    )
+
+
+def _figures(found: Difference) -> dict[str, Any]:
+    return {name: getattr(found, name) for name in Contrast.model_fields if name != "ci"} | {
+        "ci": (found.low, found.high)
+    }
+
+
+def _breakdown(pairs: Pairs, lower: bool, pass_mark: float, alpha: float) -> dict[str, Any]:
+    passes = (
+        [value <= pass_mark + TIE if lower else value >= pass_mark - TIE for value in values]
+        for values in (pairs.base, pairs.candidate)
+    )
+    categories = [case.category for case in pairs.cases]
+    found = by_category(pairs.base, pairs.candidate, categories, pairs.groups, lower_is_better=lower, alpha=alpha)
+    return {
+        "mcnemar": PassFail(**asdict(pass_flips(next(passes), next(passes), pairs.groups))),
+        "categories": {name: Contrast(**_figures(difference)) for name, difference in found.items()},
+    }
+
+
+def _moves(pairs: Pairs, lower: bool) -> tuple[tuple[Move, ...], tuple[Move, ...]]:
+    gains = [
+        (before - after if lower else after - before) for before, after in zip(pairs.base, pairs.candidate, strict=True)
+    ]
+
+    def furthest(sign: int) -> tuple[Move, ...]:
+        moved = sorted((at for at, gain in enumerate(gains) if sign * gain > TIE), key=lambda at: -sign * gains[at])
+        return tuple(
+            Move(id=case.id, user_input=case.user_input, base=pairs.base[at], candidate=pairs.candidate[at])
+            for at in moved[:_MOVES_KEPT]
+            for case in [pairs.cases[at]]
+        )
+
+    return furthest(-1), furthest(1)
+
+
+def _contender(side: Side) -> Contender:
+    return Contender(
+        name=side.name,
+        run_id=side.run.run_id if side.run else None,
+        questions=len({attempt.case.id for attempt in side.attempts}),
+        system_failures=_failures(side),
+    )

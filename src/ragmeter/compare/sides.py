@@ -1,0 +1,127 @@
+"""One side of a comparison, from the store or from a result file."""
+
+import os
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ragmeter.dataset.cases import derived_id
+from ragmeter.dataset.results import Results, read_results
+from ragmeter.dataset.scores import Scale
+from ragmeter.errors import InputError
+from ragmeter.metrics.catalog import built_in
+from ragmeter.profile import Profile
+from ragmeter.records import Case
+from ragmeter.run.records import Run
+from ragmeter.store.database import Database, select
+from ragmeter.store.runs import find_run
+from ragmeter.store.store import Store
+
+_CASES = """
+SELECT position, error IS NOT NULL AS system_failed, case_id AS id, user_input, "references", expected_ids, category,
+    "group", history, answerable
+FROM stored.answers WHERE run_id = ? ORDER BY position
+"""
+_SCORES = "SELECT position, metric, value FROM stored.scores WHERE run_id = ? AND status != 'not_applicable'"
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One row. `values` has the metrics that apply to it, with None for a score that failed."""
+
+    case: Case
+    system_failed: bool
+    values: dict[str, float | None]
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    metrics: tuple[str, ...]
+    lower_is_better: frozenset[str]
+    attempts: tuple[Attempt, ...]
+    run: Run | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def measured_here(self) -> Run | None:
+        """The run, if it is known what scored it."""
+        return self.run if self.run and self.run.provenance.judge else None
+
+
+@dataclass
+class Question:
+    """All attempts at one question on one side."""
+
+    case: Case
+    attempts: list[Attempt] = field(default_factory=list)
+
+    @property
+    def wording(self) -> str | None:
+        return derived_id(self.case.user_input, self.case.history) if self.case.user_input else None
+
+
+def questions_of(side: Side) -> dict[str, Question]:
+    questions: dict[str, Question] = {}
+    for attempt in side.attempts:
+        questions.setdefault(attempt.case.id, Question(attempt.case)).attempts.append(attempt)
+    return questions
+
+
+def load_side(
+    name: str, store: Store, profile: Profile | None = None, scale: Scale | None = None, *, own_runs: bool = True
+) -> Side:
+    """`name` is a result file, or any name of a run. With `own_runs`, `latest` and `baseline` are the profile's."""
+    path = Path(name)
+    if os.path.isfile(name):  # noqa: PTH113  (Path raises on a label that is too long for a file name)
+        profile = profile or Profile()
+        return file_side(read_results(path, profile.reading, scale=scale), profile)
+    try:
+        with store.reading() as db:
+            run = find_run(db, name, profile=profile.name if profile and own_runs else None)
+    except InputError:
+        if path.suffix[1:].isalpha():
+            raise InputError(f"{name}: no such file, and no run has that label. Check the path.") from None
+        raise
+    with store.reading() as db:
+        return run_side(db, run)
+
+
+def file_side(results: Results, profile: Profile) -> Side:
+    attempts = tuple(
+        Attempt(
+            row.case,
+            system_failed=bool(row.case.recorded and row.case.recorded.error is not None),
+            values={name: value for name, value in row.values.items() if row.statuses[name] != "not_applicable"},
+        )
+        for row in results.rows
+    )
+    lower = frozenset(name for name in results.metrics if lower_is_better(name, profile))
+    notes = tuple(f"{results.name}: {note}" for note in results.notes)
+    return Side(results.name, results.metrics, lower, attempts, notes=notes)
+
+
+def run_side(db: Database, run: Run) -> Side:
+    require_scores(run)
+    values: dict[int, dict[str, float | None]] = defaultdict(dict)
+    for position, metric, value in db.execute(_SCORES, [run.run_id]).fetchall():
+        values[position][metric] = value
+    attempts = []
+    for record in select(db, _CASES, run.run_id):
+        position, system_failed = record.pop("position"), record.pop("system_failed")
+        attempts.append(Attempt(Case.model_validate(record), system_failed, values[position]))
+    metrics = run.provenance.metrics
+    lower = frozenset(name for name, metric in metrics.items() if metric.lower_is_better)
+    return Side(f"{run.run_id} ({run.label or run.profile})", tuple(metrics), lower, tuple(attempts), run)
+
+
+def require_scores(run: Run) -> None:
+    if run.status != "completed" or run.summary is None:
+        raise InputError(f"Run {run.run_id} is {run.status}. Choose a completed run, or finish it with `run --resume`.")
+    if not run.summary.row_count:
+        raise InputError(f"Run {run.run_id} was imported as means, with no questions to pair. Choose another run.")
+
+
+def lower_is_better(name: str, profile: Profile) -> bool:
+    metric = profile.custom.get(name) or built_in(name)
+    return bool(metric and metric.lower_is_better)

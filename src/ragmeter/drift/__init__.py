@@ -1,0 +1,1 @@
+"""Watches a series of runs for getting worse, and says what changed."""

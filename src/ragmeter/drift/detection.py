@@ -1,0 +1,203 @@
+"""Looks for drift in a profile's history, or in a file of means."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ragmeter.compare.sides import lower_is_better
+from ragmeter.dataset.series import Series
+from ragmeter.drift.history import History, QuestionScores, read_history, read_question_scores, summary_of
+from ragmeter.drift.records import Alarm, DriftReport, Fallen, MetricDrift, Point
+from ragmeter.drift.settings import DriftSettings
+from ragmeter.drift.suspects import suspects
+from ragmeter.errors import InputError
+from ragmeter.judge.canary import current_epoch
+from ragmeter.profile import Profile
+from ragmeter.run.records import Run
+from ragmeter.stats.charts import WARM_UP, Episode, merge_episodes
+from ragmeter.stats.drift import Drift, drift_in_means, drift_in_scores
+from ragmeter.stats.sample import Floats
+from ragmeter.store.store import Store
+from ragmeter.text import count, digest, suggestion
+
+_QUESTIONS_NAMED = 10
+
+
+@dataclass(frozen=True)
+class _Watched:
+    """One metric. The runs in `drift` count along `points`."""
+
+    drift: Drift
+    points: Sequence[Point]
+    lower_is_better: bool
+
+
+def drift_in_file(series: Series, profile: Profile) -> DriftReport:
+    settings = profile.drift
+    watched = {}
+    for name in _chosen(settings, series.metrics):
+        lower = lower_is_better(name, profile)
+        scored = [(number, line) for number, line in enumerate(series.points, 1) if line.values[name] is not None]
+        means = [line.values[name] for _, line in scored]
+        points = [Point(number=number, run_id=line.run_id, time=line.time) for number, line in scored]
+        watched[name] = _Watched(
+            drift_in_means(means, settings.rule, settings.window, lower_is_better=lower), points, lower
+        )
+    stale = [name for name in watched if series.points[-1].values[name] is None]
+    notes = [*series.notes, *([f"The last line has no value for {', '.join(stale)}."] if stale else [])]
+    return _report(series.name, settings, len(series.points), watched, None, notes)
+
+
+def drift_in_store(store: Store, profile: Profile) -> DriftReport:
+    settings = profile.drift
+    with store.reading() as db:
+        history = read_history(db, profile.name)
+        names = _chosen(settings, _scored(history.runs[-1]), profile) if history.runs else []
+        scores = read_question_scores(db, history.runs, names)
+    watched, restarts, points = {}, defaultdict(list), history.points
+    for name in names:
+        places, restart = history.comparable(name)
+        watched[name] = _watch(history, scores, name, places, settings, [points[place] for place in places])
+        if restart:
+            restarts[points[places[0]], restart].append(name)
+    notes = [
+        f"The baseline of {'every metric' if metrics == names else ', '.join(metrics)} begins at {point}: {reason}."
+        for (point, reason), metrics in restarts.items()
+    ]
+    report = _report(profile.name, settings, len(history.runs), watched, scores, [*notes, *_notes(history)])
+    if report.since:
+        with store.reading() as db:
+            changes = tuple(suspects(db, history.runs[report.since.number - 2], history.runs[-1]))
+        report = report.model_copy(update={"changes": changes})
+    return _with_canary(report, history, current_epoch(store.home, profile.judge))
+
+
+def _scored(run: Run) -> list[str]:
+    return [name for name, metric in (run.summary.metrics if run.summary else {}).items() if metric.mean is not None]
+
+
+def _chosen(settings: DriftSettings, known: Sequence[str], profile: Profile | None = None) -> list[str]:
+    """A profile's metric may be missing from one night's run, which is no reason to stop watching the others."""
+    for name in settings.metrics:
+        if name not in known and (profile is None or profile.unknown_metric([name])):
+            raise InputError(f"The series has no scores for `{name}`. {suggestion(name, known)}")
+    return [name for name in known if name in settings.metrics or not settings.metrics]
+
+
+def _watch(
+    history: History, scores: QuestionScores, name: str, places: list[int], settings: DriftSettings, points: list[Point]
+) -> _Watched:
+    runs, table = [history.runs[place] for place in places], scores.tables[name][places]
+    lower = runs[-1].provenance.metrics[name].lower_is_better
+    if _questions_recur(runs, table, name):
+        found = drift_in_scores(table, scores.categories, settings.rule, settings.window, lower_is_better=lower)
+    else:
+        means = [summary_of(run, name).mean for run in runs]
+        found = drift_in_means(means, settings.rule, settings.window, lower_is_better=lower)
+    return _Watched(found, points, lower)
+
+
+def _questions_recur(runs: Sequence[Run], table: Floats, metric: str) -> bool:
+    """Not so for imported means, or for a fresh sample of live traffic each night."""
+    if not all(summary_of(run, metric).scored for run in runs):
+        return False
+    regulars = ((~np.isnan(table[:WARM_UP])).sum(axis=0) >= WARM_UP // 2).sum()
+    repeats = runs[0].provenance.profile.get("repeats")
+    return bool(2 * regulars * (repeats if isinstance(repeats, int) else 1) >= summary_of(runs[0], metric).scored)
+
+
+def _notes(history: History) -> Iterator[str]:
+    if history.left_out:
+        yield f"Left out, as unfinished, under the coverage floor or judged otherwise: {count(history.left_out, 'run')}."
+    if history.runs and history.latest and history.latest is not history.runs[-1]:
+        yield f"The latest monitored run, {history.latest.run_id}, is among them. This is the state before it."
+    recently = dict.fromkeys(name for run in history.runs[-WARM_UP:] for name in _scored(run))
+    if gone := [name for name in recently if name not in _scored(history.runs[-1])]:
+        yield f"No longer scored, and so not watched: {', '.join(gone)}."
+
+
+def _with_canary(report: DriftReport, history: History, epoch: int) -> DriftReport:
+    canary, run = history.canary, history.latest
+    if not (canary and run and canary.changed and run.provenance.judge.get("epoch") == epoch):
+        return report.model_copy(update={"canary": canary})
+    message = (
+        f"The judge has changed behind its name: it departs from its frozen verdicts on {canary.departed} of "
+        f"{canary.asked} requests, against {canary.departed_at_start} of {canary.asked_at_start} at the start. "
+        f"Run {run.run_id} says nothing about the system. Restore the judge, or use `ragmeter drift --accept-judge`."
+    )
+    notes = (f"Before that: {report.message}", *report.notes)
+    return report.model_copy(update={"canary": canary, "judge_changed": True, "message": message, "notes": notes})
+
+
+def _report(
+    series: str,
+    settings: DriftSettings,
+    runs: int,
+    watched: dict[str, _Watched],
+    scores: QuestionScores | None,
+    notes: Sequence[str],
+) -> DriftReport:
+    metrics = {name: _metric(found, scores) for name, found in watched.items()}
+    standing = [metric.alarms[-1].since for metric in metrics.values() if metric.alarm]
+    since = min(standing, key=lambda point: point.number, default=None)
+    return DriftReport(
+        alarm=since is not None,
+        message=_message(metrics, since),
+        series=series,
+        rule=settings.rule,
+        runs=runs,
+        since=since,
+        episode=_episode(series, metrics) if since else None,
+        metrics=metrics,
+        notes=tuple(notes),
+    )
+
+
+def _metric(watched: _Watched, scores: QuestionScores | None) -> MetricDrift:
+    found, points = watched.drift, watched.points
+    questions = [
+        Fallen(name=scores.ids[column], user_input=scores.texts[column], before=fall.before, after=fall.after)
+        for column, fall in found.questions[:_QUESTIONS_NAMED]
+        if scores
+    ]
+    return MetricDrift(
+        alarm=found.alarm,
+        baseline=found.baseline,
+        recent=found.recent,
+        threshold=found.threshold,
+        sd=found.sd,
+        lower_is_better=watched.lower_is_better,
+        first=points[0] if points else None,
+        runs=len(points),
+        runs_needed=found.runs_needed,
+        alarms=tuple(
+            Alarm(
+                since=points[one.since], raised=points[one.raised], cleared=points[one.cleared] if one.cleared else None
+            )
+            for one in found.episodes
+        ),
+        categories=tuple(Fallen(name=name, before=fall.before, after=fall.after) for name, fall in found.categories),
+        questions=tuple(questions),
+    )
+
+
+def _episode(series: str, metrics: dict[str, MetricDrift]) -> str:
+    alarms = [alarm for metric in metrics.values() for alarm in metric.alarms]
+    merged = merge_episodes(
+        [Episode(a.since.number, a.raised.number, a.cleared.number if a.cleared else None) for a in alarms]
+    )
+    raised = next(alarm.raised for alarm in alarms if alarm.raised.number == merged[-1].raised)
+    return digest([series, raised.run_id or raised.number], 12)
+
+
+def _message(metrics: dict[str, MetricDrift], since: Point | None) -> str:
+    if since:
+        return f"Drift since {since}, in {', '.join(name for name, metric in metrics.items() if metric.alarm)}."
+    if not metrics:
+        return "Too little history to test for drift: no run is in the series. `ragmeter run --monitor` adds one."
+    waiting = {name: metric.runs_needed for name, metric in metrics.items() if metric.runs_needed}
+    if len(waiting) == len(metrics):
+        return f"Too little history to test for drift: it takes {count(min(waiting.values()), 'more run')}."
+    return "No drift." + (f" Too little history to test {', '.join(waiting)}." if waiting else "")

@@ -1,0 +1,128 @@
+"""Asks the index about itself. Probes only read, and one that fails costs a note, never the run."""
+
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+from urllib.parse import quote
+
+from pydantic import JsonValue
+
+from ragmeter.drift.settings import IndexSettings
+from ragmeter.errors import CannotMeasure, RagmeterError, missing_extra
+from ragmeter.settings import secret
+from ragmeter.sut.template import fill_text
+from ragmeter.text import count, encodable, shorten
+
+MISSING_IDS = "missing_ids"
+_TIMEOUT = 15  # seconds
+
+
+@dataclass
+class Probed:
+    facts: dict[str, JsonValue] = field(default_factory=dict)
+    present: set[str] | None = None  # has every expected id that the index holds; None if no probe can tell
+    problems: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+
+    def recorded(self) -> dict[str, JsonValue]:
+        return self.facts if self.present is None else self.facts | {MISSING_IDS: list(self.missing)}
+
+    def notes(self) -> list[str]:
+        lacking = (
+            f"The index lacks {count(len(self.missing), 'expected document')}: {shorten(', '.join(self.missing))}."
+        )
+        return self.problems + [lacking] * bool(self.missing)
+
+
+def probe_index(settings: IndexSettings, expected: Collection[str], placeholders: Mapping[str, Any]) -> Probed:
+    probed = Probed()
+    probes = {
+        "url": partial(_ask_url, settings, placeholders),
+        "ids_file": partial(_read_ids, settings),
+        "redis_url": partial(_ask_redis, settings, placeholders, sorted(expected)),
+    }
+    for key, probe in probes.items():
+        if getattr(settings, key) is None:
+            continue
+        try:
+            facts, present = probe()
+        except RagmeterError as error:
+            probed.problems.append(f"The probe at index.{key} gave nothing. {settings.redact(str(error))}")
+            continue
+        probed.facts = facts | probed.facts
+        probed.present = present if probed.present is None else probed.present
+    probed.missing = [] if probed.present is None else sorted(set(expected) - probed.present)
+    return probed
+
+
+Found = tuple[dict[str, JsonValue], set[str] | None]
+
+
+def _ask_url(settings: IndexSettings, placeholders: Mapping[str, Any]) -> Found:
+    import httpx
+    import jmespath
+
+    url = fill_text(settings.url or "", placeholders, "index.url", partial(quote, safe=""))
+    key = settings.api_key()
+    headers = ({"Authorization": f"Bearer {key}"} if key else {}) | settings.extra_headers()
+    try:
+        reply = httpx.get(url, headers=headers, timeout=_TIMEOUT)
+        if not reply.is_success:
+            raise CannotMeasure(f"It answered with HTTP {reply.status_code}. Check the URL and its key.")
+        body = reply.json()
+        model, documents, ids = (jmespath.search(path, body) if path else None for _, path in settings.paths)
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise CannotMeasure(f"It cannot be reached: {error}. Start it, or mend the URL.") from None
+    except (ValueError, RecursionError):
+        raise CannotMeasure("Its reply is not JSON that [index.paths] fits. Mend the URL or the paths.") from None
+    present = {str(each) for each in ids} if isinstance(ids, list) else None
+    facts: dict[str, JsonValue] = {"embedding_model": encodable(model)} if isinstance(model, str) else {}
+    if str(documents).isdecimal() or present is not None:
+        facts["document_count"] = int(documents) if str(documents).isdecimal() else len(present or ())
+    if not facts:
+        raise CannotMeasure("Its reply has no embedding model, count or ids. Point [index.paths] at them.")
+    return facts, present
+
+
+def _read_ids(settings: IndexSettings) -> Found:
+    assert settings.ids_file is not None
+    try:
+        content = settings.ids_file.read_bytes()
+        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        ids = json.loads(text) if settings.ids_file.suffix.lower() == ".json" else text.splitlines()
+    except OSError as error:
+        raise CannotMeasure(f"{settings.ids_file}: {error.strerror}. Check the path.") from None
+    except ValueError:
+        ids = None
+    if not isinstance(ids, list) or any(isinstance(each, dict | list) for each in ids):
+        raise CannotMeasure(f"{settings.ids_file} is no list of ids. Save it as UTF-8, with one id on each line.")
+    present = {str(each).strip() for each in ids} - {""}
+    return {"document_count": len(present)}, present
+
+
+def _ask_redis(settings: IndexSettings, placeholders: Mapping[str, Any], expected: list[str]) -> Found:
+    try:
+        import redis
+    except ImportError:
+        raise missing_extra("redis", "Asking RediSearch") from None
+
+    name = fill_text(settings.redis_index or "", placeholders, "index.redis_index")
+    prefix = fill_text(settings.redis_key_prefix or "", placeholders, "index.redis_key_prefix")
+    password = secret(settings.redis_password_env, "Redis's password") if settings.redis_password_env else None
+    looked_up = [] if settings.redis_key_prefix is None else expected
+    timeouts: dict[str, Any] = {"socket_timeout": _TIMEOUT, "socket_connect_timeout": _TIMEOUT}
+    try:
+        with redis.Redis.from_url(settings.redis_url or "", password=password, protocol=2, **timeouts) as client:
+            commands: Any = client.pipeline(transaction=False)
+            commands.execute_command("FT.INFO", name)
+            for document in looked_up:
+                commands.exists(prefix + document)
+            info, *exists = commands.execute()
+        documents = int(float(dict(zip(info[::2], info[1::2], strict=False))[b"num_docs"]))
+    except (redis.RedisError, ValueError, KeyError) as error:
+        said = str(error).replace(password, "[secret]") if password else str(error)
+        raise CannotMeasure(f"Redis said: {shorten(said).rstrip('.')}. Check the server and `redis_index`.") from None
+    present = {document for document, found in zip(looked_up, exists, strict=True) if found}
+    return {"document_count": documents}, None if settings.redis_key_prefix is None else present

@@ -1,0 +1,87 @@
+"""What changed between the last good run and the latest, likeliest cause first."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ragmeter.drift.probes import MISSING_IDS
+from ragmeter.drift.records import Suspect
+from ragmeter.run.records import Run
+from ragmeter.settings import Endpoint
+from ragmeter.store.database import Database, select
+from ragmeter.text import count, shorten
+
+_ANSWERS = """
+SELECT avg(len(coalesce(retrieved_contexts, retrieved_ids))) AS chunks, mode(model ORDER BY model) AS model
+FROM stored.answers WHERE run_id = ? AND error IS NULL
+"""
+_QUESTIONS = "SELECT count(DISTINCT case_id) FROM stored.answers WHERE run_id = ?"
+_NOTABLE_CHUNKS = 0.05  # as a share of the former number
+_INDEX_FACTS = ("embedding_model", "document_count")
+
+
+def suspects(db: Database, then: Run, now: Run) -> Iterator[Suspect]:
+    if "import" in (then.kind, now.kind):
+        return
+    before, after = then.provenance, now.provenance
+    were_missing, missing = (
+        found if isinstance(found := p.index.get(MISSING_IDS), list) else [] for p in (before, after)
+    )
+    if lost := [str(document) for document in missing if document not in were_missing]:
+        message = f"The index lacks {count(len(lost), 'expected document')}: {shorten(', '.join(lost))}."
+        yield Suspect(kind="missing_documents", message=message)
+    if moved := _moved(before.index.get("embedding_model"), after.index.get("embedding_model")):
+        yield Suspect(
+            kind="embedding_model", message=f"The index's embedding model {moved}. Queries must use the same."
+        )
+    if moved := _moved(before.index.get("document_count"), after.index.get("document_count")):
+        yield Suspect(kind="document_count", message=f"The index's document count {moved}.")
+    for message in _retrieval(db, then, now):
+        yield Suspect(kind="retrieval", message=message)
+    if before.dataset_hash != after.dataset_hash:
+        sizes = [db.execute(_QUESTIONS, [run.run_id]).fetchall()[0][0] for run in (then, now)]
+        message = f"The golden set was edited. It had {count(sizes[0], 'question')}, and has {sizes[1]:,}."
+        yield Suspect(kind="golden_set", message=message)
+    for fact, words in {"models": "model, as it names itself,", "output_mode": "output mode"}.items():
+        if moved := _moved(before.judge_facts.get(fact), after.judge_facts.get(fact)):
+            yield Suspect(kind="judge", message=f"The judge's {words} {moved}.")
+
+
+def _retrieval(db: Database, then: Run, now: Run) -> Iterator[str]:
+    before, after = _settings(then), _settings(now)
+    for key in sorted(before.keys() | after.keys()):
+        if before.get(key) != after.get(key):
+            yield f"{key} went from {_shown(before.get(key))} to {_shown(after.get(key))}."
+    old, new = (select(db, _ANSWERS, run.run_id)[0] for run in (then, now))
+    chunks = [answers["chunks"] or 0 for answers in (old, new)]
+    if abs(chunks[1] - chunks[0]) > _NOTABLE_CHUNKS * chunks[0]:
+        yield f"Chunks per answer went from {chunks[0]:.1f} to {chunks[1]:.1f}."
+    if moved := _moved(old["model"], new["model"]):
+        yield f"The model that answers {moved}."
+
+
+def _settings(run: Run) -> dict[str, Any]:
+    system = run.provenance.profile.get("sut")
+    limits = Endpoint.model_fields.keys() - {"headers"}
+    shaping = {key: value for key, value in system.items() if key not in limits} if isinstance(system, dict) else {}
+    index = {key: value for key, value in run.provenance.index.items() if key not in (MISSING_IDS, *_INDEX_FACTS)}
+    return dict(_flattened({"sut": shaping, "index": index}))
+
+
+def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _moved(before: object, after: object) -> str | None:
+    """A fact that one of the runs did not learn has not been seen to change."""
+    if before in (None, []) or after in (None, []) or str(before) == str(after):
+        return None
+    return f"went from {_shown(before)} to {_shown(after)}"
+
+
+def _shown(value: object) -> str:
+    return "unset" if value is None else shorten(json.dumps(value, ensure_ascii=False), 80)

@@ -1,0 +1,45 @@
+"""A drift report in words and tables, for the terminal and for Markdown."""
+
+from collections.abc import Iterator
+
+from ragmeter.drift.records import DriftReport, MetricDrift
+from ragmeter.report.blocks import Block, Table
+from ragmeter.report.wording import figure
+from ragmeter.text import count, shorten
+
+_QUESTIONS_SHOWN = 5
+
+
+def drift_blocks(report: DriftReport) -> Iterator[Block]:
+    if any(not metric.runs_needed for metric in report.metrics.values()):
+        rows = [
+            (name, *map(figure, (metric.baseline, metric.recent, metric.threshold)), f"{metric.runs:,}", _state(metric))
+            for name, metric in report.metrics.items()
+        ]
+        yield Table(("Metric", "Baseline", "Recent", "Threshold", "Runs", f"By {report.rule}"), rows, (1, 2, 3, 4))
+    if report.changes:
+        yield Table(("What changed since the last good run",), [(change.message,) for change in report.changes])
+    alarmed = {name: metric for name, metric in report.metrics.items() if metric.alarm}
+    categories = [
+        (fell.name, name, figure(fell.before), figure(fell.after))
+        for name, metric in alarmed.items()
+        for fell in metric.categories
+    ]
+    if categories:
+        yield Table(("Category", "Metric", "Before", "Since"), categories, numeric=(2, 3))
+    # The metrics mostly name the same questions, so one list is enough.
+    for name in [name for name, metric in alarmed.items() if metric.questions][:1]:
+        questions = [
+            (shorten(fell.user_input or fell.name, 90), figure(fell.before), figure(fell.after))
+            for fell in alarmed[name].questions[:_QUESTIONS_SHOWN]
+        ]
+        yield Table((f"Worsened most on {name}", "Before", "Since"), questions, numeric=(1, 2))
+    yield from (f"Note: {note}" for note in report.notes)
+
+
+def _state(metric: MetricDrift) -> str:
+    if metric.runs_needed:
+        return f"needs {count(metric.runs_needed, 'more run')}"
+    if metric.alarm:
+        return f"alarm, since {metric.alarms[-1].since}"
+    return f"fine; an alarm cleared at {metric.alarms[-1].cleared}" if metric.alarms else "fine"

@@ -1,0 +1,114 @@
+"""Brings results and series from files into the store. Importing a file again adds no second copy."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from importlib.metadata import version
+from typing import Any
+
+from ragmeter.compare.sides import lower_is_better
+from ragmeter.compare.yardstick import planned_provenance
+from ragmeter.dataset.cases import Dataset
+from ragmeter.dataset.results import Results
+from ragmeter.dataset.series import Series
+from ragmeter.metrics.diagnosis import diagnose
+from ragmeter.profile import Profile
+from ragmeter.records import Answer, Row
+from ragmeter.run.plan import plan_run
+from ragmeter.run.records import MetricSummary, MetricVersion, Options, Provenance, Run, Summary
+from ragmeter.run.summary import summarise
+from ragmeter.store.rows import row_changes
+from ragmeter.store.runs import run_changes
+from ragmeter.store.spool import Change
+from ragmeter.store.store import Store
+from ragmeter.text import digest
+
+
+@dataclass(frozen=True)
+class Importer:
+    """With `same_judge`, the user vouches that the scores were made as the profile would make them now."""
+
+    store: Store
+    profile: Profile
+    label: str | None = None
+    same_judge: bool = False
+
+    def results(self, results: Results, *, monitor: bool = False) -> Run:
+        seen: Counter[str] = Counter()
+        rows = []
+        for position, result in enumerate(results.rows):
+            case = result.case.model_copy(update={"recorded": None})
+            answer = result.case.recorded or Answer()
+            row = Row(position=position, case=case, repeat=seen[case.id], answer=answer, scores=result.scores())
+            rows.append(row.model_copy(update={"diagnosis": diagnose(row, self.profile.scoring.pass_mark)}))
+            seen[case.id] += 1
+        dataset = Dataset(results.name, tuple(row.case for row in rows), (), {}, ())
+        provenance = self._provenance(results.name, dataset.hash, results.metrics)
+        content = [results.name, self.label, [row.model_dump(mode="json") for row in rows]]
+        summary = summarise(rows, self.profile, provenance.metrics, results.notes)
+        run = self._run(content, datetime.now(UTC), provenance, summary, label=self.label, monitored=monitor)
+        self._save([run], row_changes(run.run_id, rows))
+        return run
+
+    def series(self, series: Series) -> list[Run]:
+        provenance = self._provenance(series.name, "", series.metrics)
+        scoring, now, runs = self.profile.scoring, datetime.now(UTC), []
+        seen: Counter[tuple[str | None, ...]] = Counter()
+        for place, point in enumerate(series.points):
+            metrics = {name: MetricSummary(mean=mean) for name, mean in point.values.items() if mean is not None}
+            summary = Summary(
+                row_count=0,
+                coverage=1,
+                coverage_floor=scoring.coverage_floor,
+                pass_mark=scoring.pass_mark,
+                metrics=metrics,
+            )
+            known_as = (point.run_id, point.date) if point.run_id or point.date else (series.name,)
+            seen[known_as] += 1
+            # The microseconds keep lines in order that have no date, or the same one.
+            time = (point.time or now) + timedelta(microseconds=place)
+            about = {"label": point.label or self.label, "index_version": point.index_version, "monitored": True}
+            runs.append(self._run([known_as, seen[known_as]], time, provenance, summary, **about))
+        with self.store.reading() as db:
+            own = {
+                run_id for (run_id,) in db.execute("SELECT run_id FROM stored.runs WHERE kind != 'import'").fetchall()
+            }
+        runs = [run for run, point in zip(runs, series.points, strict=True) if point.run_id not in own]
+        self._save(runs)
+        return runs
+
+    def _provenance(self, name: str, dataset_hash: str, metrics: Sequence[str]) -> Provenance:
+        versions = {m: MetricVersion(version="", lower_is_better=lower_is_better(m, self.profile)) for m in metrics}
+        found = Provenance(
+            ragmeter_version=version("ragmeter"), dataset=name, dataset_hash=dataset_hash, metrics=versions
+        )
+        if not self.same_judge:
+            return found
+        known = tuple(metric for metric in metrics if not self.profile.unknown_metric([metric]))
+        plan = plan_run(self.profile, Options(metrics=known), Dataset(name, (), (), {}, ()))
+        planned = planned_provenance(plan, self.store)
+        vouched = {metric: planned.metrics.get(metric, versions[metric]) for metric in metrics}
+        return found.model_copy(update={"judge": planned.judge, "formulas": planned.formulas, "metrics": vouched})
+
+    def _run(self, identity: object, time: datetime, provenance: Provenance, summary: Summary, **about: Any) -> Run:
+        return Run(
+            run_id=digest([self.profile.name, identity], 12),
+            kind="import",
+            profile=self.profile.name,
+            status="completed",
+            started_at=time,
+            finished_at=time,
+            provenance=provenance,
+            summary=summary,
+            **about,
+        )
+
+    def _save(self, runs: Sequence[Run], rows: Sequence[Change] = ()) -> None:
+        # One change for each table, since years of runs loaded one by one take seconds.
+        tables: dict[str, list[Any]] = defaultdict(list)
+        for change in (change for run in runs for change in run_changes(run)):
+            tables[change.table] += change.records
+        replacing = {"run_id": [run.run_id for run in runs]}
+        self.store.write([*(Change(table, records, replacing) for table, records in tables.items()), *rows])
+        self.store.load()
