@@ -3,31 +3,31 @@
 import asyncio
 import sqlite3
 import time
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import JsonValue
+from pydantic import JsonValue, ValidationError
 
+from ragmeter.concurrency import together
 from ragmeter.errors import CannotMeasure
 from ragmeter.judge.interface import Embedder, Judge, Reply, Request
 from ragmeter.judge.meter import Meter
 from ragmeter.text import digest
 
-Result = TypeVar("Result")
-
 _LOCK_WAIT = 30.0  # seconds
 _KEY_LENGTH = 32
+_DAMAGED = "It is damaged. Delete it with its -wal and -shm files: no result is lost, but the judge is asked anew."
 
 
 class Cache:
     """A SQLite file that several processes may share. It is opened at first use. With no path, it holds nothing."""
 
     def __init__(self, path: Path | None) -> None:
-        self._path = path
+        self.path = path
         self._database: sqlite3.Connection | None = None
 
     def get(self, key: str) -> bytes | None:
@@ -43,13 +43,13 @@ class Cache:
             self._database = None
 
     def _execute(self, statement: str, *values: str | bytes) -> tuple[bytes] | None:
-        if self._path is None:
+        if self.path is None:
             return None
         try:
-            self._database = self._database or _open(self._path)
+            self._database = self._database or _open(self.path)
             row: tuple[bytes] | None = self._database.execute(statement, values).fetchone()
         except (sqlite3.Error, OSError) as error:
-            raise CannotMeasure(f"The judge's cache, {self._path}, cannot be used: {error}. {_cure(error)}") from None
+            raise CannotMeasure(f"The judge's cache, {self.path}, cannot be used: {error}. {_cure(error)}") from None
         return row
 
 
@@ -79,7 +79,7 @@ def _code(error: Exception) -> int:
 
 def _cure(error: Exception) -> str:
     if _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
-        return "It is damaged. Delete it with its -wal and -shm files: no result is lost, but the judge is asked anew."
+        return _DAMAGED
     if _code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
         return "Close the program that is holding it."
     return "Free some space on that disk, and check that the folder can be written."
@@ -89,13 +89,13 @@ class Memo:
     """Does each piece of work once: it is in the cache, or under way, or started now."""
 
     def __init__(self, cache: Cache, meter: Meter) -> None:
-        self._cache = cache
+        self.cache = cache
         self._meter = meter
         self.pending: dict[str, asyncio.Task[bytes]] = {}
 
     async def get(self, key: str, work: Callable[[], Awaitable[bytes]]) -> bytes:
         if key not in self.pending:
-            if (value := self._cache.get(key)) is not None:
+            if (value := self.cache.get(key)) is not None:
                 return value
             self.pending[key] = asyncio.create_task(self._keep(key, work))
             self.pending[key].add_done_callback(lambda task: task.cancelled() or task.exception())
@@ -111,7 +111,7 @@ class Memo:
     async def _keep(self, key: str, work: Callable[[], Awaitable[bytes]]) -> bytes:
         try:
             value = await work()
-            self._cache.put(key, value)
+            self.cache.put(key, value)
             return value
         except CannotMeasure as error:
             self._meter.stop(str(error))  # with a full disk, for one, further replies would be paid for and lost
@@ -132,48 +132,55 @@ class Replies:
             return (await ask()).model_dump_json().encode()
 
         key = digest([self._scope, request.primitive, request.model_dump()], _KEY_LENGTH)
-        return cast(Reply, request.reply_type.model_validate_json(await self._memo.get(key, work)))
+        stored = await self._memo.get(key, work)
+        try:
+            return cast(Reply, request.reply_type.model_validate_json(stored))
+        except ValidationError:
+            raise CannotMeasure(
+                f"The judge's cache, {self._memo.cache.path}, holds an unreadable reply. {_DAMAGED}"
+            ) from None
 
 
 class CachedJudge:
     """Any judge, behind the cache."""
 
     def __init__(self, judge: Judge, memo: Memo, epoch: int = 0) -> None:
-        self.inner = judge
+        self._inner = judge
         self._replies = Replies(memo, judge.identity, epoch)
 
     @property
     def identity(self) -> dict[str, JsonValue]:
-        return self.inner.identity
+        return self._inner.identity
 
     async def ask(self, request: Request[Reply]) -> Reply:
-        return await self._replies.get(request, partial(self.inner.ask, request))
+        if observe := getattr(self._inner, "observe", None):
+            observe(request)  # so that its notes hold for cached replies too
+        return await self._replies.get(request, partial(self._inner.ask, request))
 
     def facts(self) -> dict[str, JsonValue]:
-        return self.inner.facts()
+        return self._inner.facts()
 
     def notes(self) -> list[str]:
-        return self.inner.notes()
+        return self._inner.notes()
 
     async def aclose(self) -> None:
-        await self.inner.aclose()
+        await self._inner.aclose()
 
 
 class CachedEmbedder:
     """Any embedder, behind the cache, text by text. The embedder gathers the texts into batches again."""
 
     def __init__(self, embedder: Embedder, memo: Memo, epoch: int = 0) -> None:
-        self.inner = embedder
+        self._inner = embedder
         self._memo = memo
         self._scope = digest([embedder.identity, epoch], _KEY_LENGTH)
 
     @property
     def identity(self) -> dict[str, JsonValue]:
-        return self.inner.identity
+        return self._inner.identity
 
     async def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        keys = [digest([self._scope, text], _KEY_LENGTH) for text in texts]
-        found = await settle(self._memo.get(k, partial(self._embed, t)) for k, t in zip(keys, texts, strict=True))
+        found = await together(*map(self._vector, texts))
         if len(set(map(len, found))) > 1:
             raise CannotMeasure(
                 "The embeddings differ in length, so the model behind this name has changed. "
@@ -182,15 +189,10 @@ class CachedEmbedder:
         return np.array([np.frombuffer(vector, "<f4") for vector in found], dtype=np.float32)
 
     async def aclose(self) -> None:
-        await self.inner.aclose()
+        await self._inner.aclose()
 
-    async def _embed(self, text: str) -> bytes:
-        return (await self.inner.embed([text]))[0].astype("<f4").tobytes()
+    async def _vector(self, text: str) -> bytes:
+        async def work() -> bytes:
+            return bytes((await self._inner.embed([text]))[0].astype("<f4").tobytes())
 
-
-async def settle(work: Iterable[Awaitable[Result]]) -> list[Result]:
-    """Like `gather`, but it raises only once all have ended, so that every call is reported to a row that listens."""
-    outcomes = await asyncio.gather(*work, return_exceptions=True)
-    if errors := [outcome for outcome in outcomes if isinstance(outcome, BaseException)]:
-        raise next((error for error in errors if isinstance(error, CannotMeasure)), errors[0])
-    return cast(list[Result], outcomes)
+        return await self._memo.get(digest([self._scope, text], _KEY_LENGTH), work)

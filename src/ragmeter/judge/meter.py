@@ -1,11 +1,14 @@
 """What a run has spent, and whether another request may leave."""
 
 import asyncio
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from ragmeter.errors import CannotMeasure
 
 BYTES_PER_TOKEN = 4
+
+_LAST_REPLIES_WAIT = 15.0  # seconds
 
 
 def rough_tokens(text: str) -> int:
@@ -24,23 +27,43 @@ class Meter:
 
     def __init__(self, max_cost: float | None = None, spent: float = 0.0) -> None:
         self.spent = spent
-        self.stopped: str | None = None
+        self._stopped: str | None = None
         self._max_cost = max_cost
         self._stopping = asyncio.Event()
+        self._in_flight = 0
 
     def stop(self, reason: str) -> CannotMeasure:
-        self.stopped = self.stopped or reason
+        self._stopped = self._stopped or reason
         self._stopping.set()
-        return CannotMeasure(self.stopped)
+        return CannotMeasure(self._stopped)
 
     def check(self) -> None:
-        if self.stopped:
-            raise CannotMeasure(self.stopped)
+        if self._stopped:
+            raise CannotMeasure(self._stopped)
         if self._max_cost is not None and self.spent >= self._max_cost:
             raise self.stop(
                 f"The spending cap is reached: {self.spent:.4g} spent, and `max_cost` is {self._max_cost:g}. "
                 "Raise it under [judge] to go on."
             )
+
+    @contextmanager
+    def sending(self) -> Iterator[None]:
+        self.check()
+        self._in_flight += 1
+        try:
+            yield
+        finally:
+            self._in_flight -= 1
+
+    async def let_land(self) -> None:
+        """Requests that have left are paid for. Their replies spare the resumed run from paying again."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_REPLIES_WAIT):
+                while True:
+                    landed = not self._in_flight
+                    await asyncio.sleep(0.05)  # after the last has landed, its time to reach the cache
+                    if landed:
+                        return
 
     async def sleep(self, seconds: float) -> None:
         """Ends early if the run stops."""

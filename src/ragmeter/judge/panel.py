@@ -1,6 +1,5 @@
 """Builds the judges and the embedder that a profile asks for, behind one cache."""
 
-import asyncio
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -17,8 +16,7 @@ from ragmeter.judge.meter import Meter
 from ragmeter.judge.settings import EmbeddingsSettings, JudgeSettings
 from ragmeter.limits import Limiter
 
-_LIMITS = ("concurrency", "requests_per_minute", "tokens_per_minute")
-_LAST_REPLIES_WAIT = 20.0  # seconds
+_LIMITS = {"concurrency", "requests_per_minute", "tokens_per_minute"}
 
 
 def bare_judges(
@@ -91,6 +89,11 @@ class Panel:
             "epoch": epoch,
         }
 
+    @property
+    def spent(self) -> float:
+        """What the run has cost so far, with the calls of rows that are not finished."""
+        return self._meter.spent
+
     def prepare(self) -> None:
         """Blocks until the panel is ready: its secrets are set, its local models loaded and its cache readable."""
         self._cache.get("")
@@ -107,15 +110,9 @@ class Panel:
         return list(dict.fromkeys(note for judge in self.judges for note in judge.notes()))
 
     async def aclose(self) -> None:
-        try:
-            under_way = [*self._replies.pending.values(), *self._vectors.pending.values()]
-            if self._meter.stopped and under_way:
-                # Requests that had left are paid for. Their replies spare the resumed run from paying again.
-                await asyncio.wait(under_way, timeout=_LAST_REPLIES_WAIT)
-        finally:
-            for part in (self._replies, self._vectors, *self._bare):
-                await part.aclose()
-            self._cache.close()
+        for part in (self._replies, self._vectors, *self._bare):
+            await part.aclose()
+        self._cache.close()
 
 
 def open_panel(
@@ -126,6 +123,5 @@ def open_panel(
 
 
 def _share_limits(judge: LlmJudgeSettings, embeddings: EmbeddingsSettings) -> bool:
-    # Compared by value, since settings that were stored and read back count every key as set.
-    own = any(getattr(embeddings, name) != EmbeddingsSettings.model_fields[name].default for name in _LIMITS)
+    own = _LIMITS & embeddings.model_fields_set
     return not own and (embeddings.base_url or "").rstrip("/") == judge.base_url.rstrip("/")

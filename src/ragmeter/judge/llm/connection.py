@@ -58,29 +58,16 @@ class Connection:
         self.models: list[str] = []  # as answered
 
     def load(self) -> None:
-        self._settings.api_key()
-        self._settings.extra_headers()
+        """Reads the secrets and imports the client, which would otherwise hold up the event loop for a second."""
+        self._open()
 
-    async def post(self, primitive: str, body: Callable[[], Body], tokens: int, room: int = 0) -> Body:
-        """The reply's JSON, or {} for an empty one. `body` is built as the request leaves, which may be much later."""
-        failures = 0
-        served = self.served
-        while True:
-            try:
-                return await self._try(primitive, body, tokens, room)
-            except Refusal as refusal:
-                if refusal.kind in _FATAL or (refusal.wait or 0) > _LONGEST_WAIT:
-                    raise self.stop(refusal) from None
-                if refusal.kind not in ("rate", "down", "unreachable"):
-                    raise
-                if refusal.kind == "rate" and self.served > served:
-                    failures = 0  # others are getting through, so this request's turn will come
-                served = self.served
-                dead = refusal.kind == "unreachable" and not served and failures >= _RETRIES_AT_A_DEAD_ADDRESS
-                if dead or failures >= self._settings.retries:
-                    raise await self._give_up(refusal, primitive) from None
-                await self._meter.sleep(max(refusal.wait or 0, backoff(failures)))
-                failures += 1
+    async def post(self, primitive: str, body: Body, tokens: int, room: int = 0) -> Body:
+        """The reply's JSON, or {} for an empty one. `room` is the cap on its tokens."""
+        try:
+            return await self._retry(primitive, body, tokens, room)
+        except CannotMeasure:
+            await self._meter.let_land()
+            raise
 
     def stop(self, refusal: Refusal) -> CannotMeasure:
         wait = f" It asks for a wait of {refusal.wait:.0f} s." if refusal.wait else ""
@@ -94,11 +81,33 @@ class Connection:
             await self._client.close()
             self._client = None
 
+    def _open(self) -> "AsyncOpenAI":
+        self._client = self._client or _new_client(self._settings)
+        return self._client
+
+    async def _retry(self, primitive: str, body: Body, tokens: int, room: int) -> Body:
+        failures = 0
+        served = self.served
+        while True:
+            try:
+                return await self._try(primitive, body, tokens, room)
+            except Refusal as refusal:
+                if refusal.kind not in ("rate", "down", "unreachable"):
+                    raise
+                if refusal.kind == "rate" and self.served > served:
+                    failures = 0  # others are getting through, so this request's turn will come
+                served = self.served
+                dead = refusal.kind == "unreachable" and not served and failures >= _RETRIES_AT_A_DEAD_ADDRESS
+                if dead or failures >= self._settings.retries:
+                    raise await self._give_up(refusal, primitive) from None
+                await self._meter.sleep(max(refusal.wait or 0, backoff(failures)))
+                failures += 1
+
     async def _give_up(self, refusal: Refusal, primitive: str) -> Exception:
         """One request that breaks the server must not block a run for ever, nor an outage fail row after row."""
         if refusal.kind == "down":
             try:
-                await self._try(primitive, self._smallest, 1, 0)
+                await self._try(primitive, self._smallest(), 1, 0)
             except Refusal:
                 return self.stop(refusal)
             return JudgeFailure(
@@ -106,32 +115,32 @@ class Connection:
             )
         return self.stop(refusal)
 
-    async def _try(self, primitive: str, body: Callable[[], Body], tokens: int, room: int) -> Body:
+    async def _try(self, primitive: str, body: Body, tokens: int, room: int) -> Body:
         self._meter.check()
         async with self._limiter.slot(tokens + room):
-            self._meter.check()
+            client = self._open()
             started = time.time()
             try:
-                reply = self._read(await self._send(body()))
+                with self._meter.sending():
+                    reply = self._read(await self._send(client, body))
             except Refusal as refusal:
                 # Done before the slot is free, so that the next request in line is held back too.
                 if refusal.kind in _FATAL or (refusal.wait or 0) > _LONGEST_WAIT:
-                    self.stop(refusal)
-                elif refusal.kind == "rate" or refusal.wait:
+                    raise self.stop(refusal) from None
+                if refusal.kind == "rate" or refusal.wait:
                     self._limiter.pause(refusal.wait or backoff(0))
                 raise
             self._account(primitive, reply, started, tokens)
             return reply
 
-    async def _send(self, body: Body) -> bytes:
+    async def _send(self, client: "AsyncOpenAI", body: Body) -> bytes:
         import openai
 
-        self._client = self._client or _open_client(self._settings)
         content = encodable(json.dumps(body, ensure_ascii=False, separators=(",", ":"))).encode()
         try:
             # The typed methods walk every request and reply in Python, and their own timeout restarts with each byte.
             async with asyncio.timeout(self._settings.timeout):
-                return await self._client.post(self._route, cast_to=bytes, content=content)
+                return await client.post(self._route, cast_to=bytes, content=content)
         except openai.APIStatusError as error:
             text = self._settings.redact(error.response.text)
             raise read_refusal(error.status_code, text, retry_after(error.response.headers)) from None
@@ -198,7 +207,8 @@ def _number(found: Any, *path: str) -> int | None:
     return int(found) if type(found) in (int, float) and 0 <= found < 2**31 else None
 
 
-def _open_client(settings: LlmJudgeSettings | EmbeddingsSettings) -> "AsyncOpenAI":
+def _new_client(settings: LlmJudgeSettings | EmbeddingsSettings) -> "AsyncOpenAI":
+    import httpx2
     import openai
 
     url = urlsplit(settings.base_url or "")
@@ -215,8 +225,6 @@ def _open_client(settings: LlmJudgeSettings | EmbeddingsSettings) -> "AsyncOpenA
 
         def _build_headers(self, *_: Any, **__: Any) -> Any:
             return httpx2.Headers(headers)
-
-    import httpx2
 
     return Client(
         api_key="unused",

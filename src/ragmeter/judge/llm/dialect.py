@@ -8,7 +8,7 @@ from ragmeter.judge.llm.prompts import Prompt
 from ragmeter.judge.llm.settings import CapField, LlmJudgeSettings, OutputMode
 
 _SEED = 1
-_REASK_TEMPERATURE = 0.3  # at 0, the same request would bring the same unusable reply
+_REPEAT_TEMPERATURE = 0.3  # at 0, the same request would bring the same unusable reply
 _PLAINER: dict[OutputMode, OutputMode] = {"json_schema": "json_object", "json_object": "text"}
 # In the order in which they are given up when a refusal names none.
 _MENTIONS = {
@@ -38,7 +38,7 @@ class Dialect:
             None if settings.seed is False else _SEED if settings.seed is True else settings.seed,
         )
 
-    def body(self, prompt: Prompt, message: str, room: int, reask: int = 0) -> dict[str, Any]:
+    def body(self, prompt: Prompt, message: str, room: int, repeat: int = 0) -> dict[str, Any]:
         body: dict[str, Any] = {
             "model": self.settings.model,
             "messages": [{"role": "system", "content": prompt.system}, {"role": "user", "content": message}],
@@ -51,10 +51,10 @@ class Dialect:
             body["response_format"] = {"type": "json_object"}
         if self.temperature is not None:
             body["temperature"] = (
-                _REASK_TEMPERATURE if reask and self.settings.temperature is True else self.temperature
+                _REPEAT_TEMPERATURE if repeat and self.settings.temperature is True else self.temperature
             )
         if self.seed is not None:
-            body["seed"] = self.seed + (reask if self.settings.seed is True else 0)
+            body["seed"] = self.seed + (repeat if self.settings.seed is True else 0)
         return body | self.settings.body
 
     def after(self, refusal: str, guess: bool) -> Self | None:

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from pydantic import JsonValue
 
 from ragmeter.batching import Batcher
+from ragmeter.concurrency import together
 from ragmeter.errors import JudgeFailure
-from ragmeter.judge.cache import settle
 from ragmeter.judge.llm.connection import Body, Connection
 from ragmeter.judge.llm.refusals import Refusal
 from ragmeter.judge.llm.splitting import halve_text
@@ -30,7 +30,7 @@ _LONGEST_PIECE = 750  # rough tokens
 _SHORTEST_TO_HALVE = 200  # characters
 _LINGER, _TICK = 1.0, 0.01  # seconds
 _TRIES = 2
-_REJECTIONS_TO_STOP = 20
+_FAILURES_TO_STOP = 8
 
 
 class RemoteEmbedder:
@@ -50,7 +50,8 @@ class RemoteEmbedder:
         self._gathering: asyncio.Task[None] | None = None
         self._requests: set[asyncio.Task[Body]] = set()
         self._most_texts = BATCH
-        self._rejections = 0
+        self._failures = 0
+        self._embedded_any = False
         self.models = self._connection.models
         self.identity: dict[str, JsonValue] = {
             "base_url": (settings.base_url or "").rstrip("/"),
@@ -66,7 +67,7 @@ class RemoteEmbedder:
         if self._gathering is None or self._gathering.done():
             self._gathering = asyncio.create_task(self._gather())
         await asyncio.shield(self._gathering)
-        return np.array(await settle(map(self._embed_text, texts)), dtype=np.float32)
+        return np.array(await together(*map(self._embed_text, texts)), dtype=np.float32)
 
     async def aclose(self) -> None:
         for task in filter(None, (self._gathering, *self._requests)):
@@ -87,7 +88,7 @@ class RemoteEmbedder:
                 if refusal.kind != "too_long" or len(text) < _SHORTEST_TO_HALVE:
                     raise
         halves = [half for half in halve_text(text) if half.strip()]
-        vectors = await settle(map(self._embed_text, halves))
+        vectors = await together(*map(self._embed_text, halves))
         return _unit(np.average(vectors, axis=0, weights=[len(half) for half in halves]))
 
     async def _embed_batch(self, items: list[Item]) -> list[Vector | Exception]:
@@ -98,9 +99,11 @@ class RemoteEmbedder:
                 return [*await self._request(items)]
             except JudgeFailure as failure:
                 if len(items) == 1:
-                    self._rejections += isinstance(failure, Refusal) and failure.kind == "rejected"
-                    if isinstance(failure, Refusal) and self._rejections >= _REJECTIONS_TO_STOP and not self.models:
-                        raise self._connection.stop(failure) from None
+                    self._failures += getattr(failure, "kind", None) != "too_long"
+                    if self._failures >= _FAILURES_TO_STOP and not self._embedded_any:
+                        raise self._connection.stop(
+                            Refusal("rejected", getattr(failure, "detail", str(failure)))
+                        ) from None
                     return [failure]
         middle = len(items) // 2
         results = await self._embed_batch(items[:middle]) + await self._embed_batch(items[middle:])
@@ -111,12 +114,13 @@ class RemoteEmbedder:
     async def _request(self, items: list[Item]) -> list[Vector]:
         texts = [text for text, _ in items]
         for _ in range(_TRIES):
-            post = self._connection.post("embeddings", lambda: self._body(texts), sum(map(rough_tokens, texts)))
+            post = self._connection.post("embeddings", self._body(texts), sum(map(rough_tokens, texts)))
             # The request is reported once, to a row that is still waiting for it.
             task = asyncio.create_task(post, context=items[0][1].copy())
             self._requests.add(task)
             task.add_done_callback(self._requests.discard)
             if vectors := _read_vectors(reply := await task, len(texts)):
+                self._embedded_any = True
                 return vectors
         raw = shorten(self._settings.redact(json.dumps(reply)), 2000)
         raise JudgeFailure("The embeddings endpoint did not give one usable vector for each text.", raw)

@@ -7,12 +7,11 @@ from pydantic import JsonValue
 
 from ragmeter.judge.cache import Memo, Replies
 from ragmeter.judge.interface import AskSupport, Reply, Request
-from ragmeter.judge.llm.chat import TRIES, Chat, TooLong, encode
+from ragmeter.judge.llm.chat import Attempt, Chat, TooLong
 from ragmeter.judge.llm.messages import message, read_reply
-from ragmeter.judge.llm.parsing import Unusable
+from ragmeter.judge.llm.parsing import CutOff, Unusable
 from ragmeter.judge.llm.prompts import Prompt, version
 from ragmeter.judge.llm.splitting import Split, fewer_claims, shorter
-from ragmeter.judge.meter import rough_tokens
 
 _MOST_CLAIMS = 40  # their verdicts about fill a reply
 _DECIDE_REPLIES = {"output_mode", "temperature", "seed", "max_tokens", "max_prompt_tokens", "body", "headers"}
@@ -23,7 +22,7 @@ class LlmJudge:
         settings = chat.settings
         self._chat = chat
         self._prompts = prompts
-        # Defaults are left out, so that a new setting does not empty everybody's cache. True and 1 are equal in Python.
+        # Defaults are left out, so that a new setting does not empty everybody's cache.
         chosen = settings.model_dump(mode="json", include=_DECIDE_REPLIES)
         self.identity: dict[str, JsonValue] = {
             "kind": settings.kind,
@@ -39,7 +38,7 @@ class LlmJudge:
         self._chat.load()
 
     async def ask(self, request: Request[Reply]) -> Reply:
-        return await self._ask(request, 0)
+        return await self._ask(request, Attempt())
 
     def facts(self) -> dict[str, JsonValue]:
         return self._chat.facts()
@@ -54,32 +53,26 @@ class LlmJudge:
     async def aclose(self) -> None:
         await self._chat.aclose()
 
-    async def _ask(self, request: Request[Reply], reask: int) -> Reply:
-        prompt, fields = self._prompts[request.primitive], message(request)
+    async def _ask(self, request: Request[Reply], attempt: Attempt) -> Reply:
         if isinstance(request, AskSupport) and len(request.claims) > _MOST_CLAIMS and (split := fewer_claims(request)):
-            return cast(Reply, await self._in_parts(split, reask))
-        window = self._chat.window
-        fits = window.limit is None or window.fits(rough_tokens(f"{prompt.system}\n{encode(fields)}"))
-        split = None if fits else shorter(request)
-        if split is None:
-            try:
-                return await self._chat.ask_once(prompt, fields, partial(read_reply, request), reask)
-            except TooLong:
-                if (split := shorter(request)) is None:
-                    raise
-            except Unusable:
-                if reask + 1 == TRIES:
-                    raise
-                if split := fewer_claims(request):
-                    return cast(Reply, await self._in_parts(split, reask + 1))
-                return await self._ask(request, reask + 1)
-        self._shortened = True
-        return cast(Reply, await self._in_parts(split, reask))
+            return cast(Reply, await self._in_parts(split, attempt))
+        prompt, read, split = self._prompts[request.primitive], partial(read_reply, request), shorter(request)
+        try:
+            return await self._chat.ask_once(prompt, message(request), read, attempt, divisible=split is not None)
+        except TooLong:
+            if split is None:
+                raise
+            self._shortened = True
+        except Unusable as unusable:
+            room_may_do = isinstance(unusable, CutOff) and not attempt.number and not self._chat.settings.max_tokens
+            split = None if room_may_do else fewer_claims(request)
+            attempt = attempt.after(unusable, same_message=split is None)
+        return cast(Reply, await self._in_parts(split, attempt)) if split else await self._ask(request, attempt)
 
-    async def _in_parts(self, split: Split, reask: int) -> object:
+    async def _in_parts(self, split: Split, attempt: Attempt) -> object:
         # One after the other: once a part has failed, the rest would be paid for in vain.
         replies = []
         for part in split.parts:
-            ask = partial(self._ask, part, reask)
+            ask = partial(self._ask, part, attempt)
             replies.append(await (self._parts.get(part, ask) if self._parts else ask()))
         return split.merge(*replies)

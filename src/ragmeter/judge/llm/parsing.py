@@ -12,6 +12,7 @@ Parsed = TypeVar("Parsed")
 Object = dict[str, Any]
 
 _LANDMARK = re.compile(r"""\{\s*(?:["']|\w+\s*:|\Z)|</?(?:think|thinking|thought|reasoning)>""", re.IGNORECASE)
+_BRACE = re.compile("[{}]")
 _RUNAWAY_SPACE = 32
 
 
@@ -99,21 +100,21 @@ def _from_reasoning(text: str, keys: Sequence[str], read: Callable[[Object], Par
 def _objects(text: str, keys: Sequence[str]) -> tuple[list[Object], int]:
     """The objects with one of `keys` outside any block of thought, and where the last one ends."""
     found: list[Object] = []
-    position = end = before_thought = 0
+    position = end = before_thought = broken_until = 0
     thinking = broken = False
     while mark := _LANDMARK.search(text, position):
         position = mark.end()
         if mark.group().startswith("</"):
             # With no opening tag, the chat template wrote it, and all so far was thought.
             del found[before_thought if thinking else 0 :]
-            thinking = broken = False
+            thinking, broken, broken_until = False, False, 0
         elif mark.group().startswith("<"):
             before_thought, thinking = before_thought if thinking else len(found), True
-        else:
+        elif mark.start() >= broken_until:  # an object inside a broken one is a quotation at best
             try:
                 candidate, position = _DECODER.raw_decode(text, mark.start())
             except (ValueError, RecursionError):
-                broken = True
+                broken, broken_until = True, _closing_brace(text, mark.start())
                 continue
             if any(key in candidate for key in keys):
                 found.append(candidate)
@@ -123,5 +124,14 @@ def _objects(text: str, keys: Sequence[str]) -> tuple[list[Object], int]:
     if broken:  # what came before a broken object may be a draft of it
         raise Unusable("holds broken JSON")
     if not found:
-        raise Unusable(f"holds no JSON object with `{keys[0]}`")
+        raise Unusable("holds no JSON object of the form asked for")
     return found, end
+
+
+def _closing_brace(text: str, start: int) -> int:
+    depth = 0
+    for brace in _BRACE.finditer(text, start):
+        depth += 1 if brace.group() == "{" else -1
+        if not depth:
+            return brace.end()
+    return len(text)

@@ -103,16 +103,20 @@ _REPLIES = {
 }
 
 
+def _prompt(name: str, instructions: str) -> Prompt:
+    reply, schema = _REPLIES[name]
+    return Prompt(name, f"{instructions.strip()}\n{_DATA}\n{reply}", schema)
+
+
+def built_in(name: str) -> Prompt:
+    return _prompt(name, _FIRST[name])
+
+
 def wordings(settings: LlmJudgeSettings) -> list[dict[str, Prompt]]:
     """A set of prompts, by primitive, for each judge on the panel."""
     own = settings.prompts.model_dump(exclude_none=True)
-    return [
-        {
-            name: Prompt(name, f"{(wording | own)[name].strip()}\n{_DATA}\n{reply}", schema)
-            for name, (reply, schema) in _REPLIES.items()
-        }
-        for wording in ([_FIRST, _SECOND] if settings.both_wordings else [_FIRST])
-    ]
+    chosen = [_FIRST, _SECOND] if settings.both_wordings else [_FIRST]
+    return [{name: _prompt(name, text) for name, text in (wording | own).items()} for wording in chosen]
 
 
 def version(prompts: dict[str, Prompt]) -> str:

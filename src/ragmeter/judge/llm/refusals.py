@@ -23,6 +23,8 @@ _TOO_LONG = re.compile(
     r"|(prompt|input|request|message)s?( \S+){0,3} too (long|large)|input token count|string_above_max_length"
     r"|must have less than \d+ tokens|tokens. must be <="
 )
+# Validation errors quote the request, and users' texts may well speak of invalid keys or spent quotas.
+_ECHO = re.compile(r"""['"]input['"]\s*:|\{\\*"(?:question|answer)\\*":""")
 _FORMAT = re.compile(r"response_format|json_schema|json_object")
 
 
@@ -39,7 +41,7 @@ class Refusal(JudgeFailure):
 
 def read_refusal(status: int, body: str, wait: float | None = None) -> Refusal:
     error = _error(body)
-    message = str(error.get("message") or error.get("detail") or body)
+    message = _ECHO.split(str(error.get("message") or error.get("detail") or body), maxsplit=1)[0]
     if status == 200 and isinstance(code := error.get("code"), int) and 400 <= code < 600:
         status = code  # gateways that have sent their headers already
     said = " ".join([message, *(str(error.get(name) or "") for name in ("code", "type"))]).lower()
@@ -69,12 +71,14 @@ def _kind(status: int, said: str) -> Kind:
         return "filter"
     if status in (401, 403, 407) or _KEY.search(said):
         return "key"
+    if _FORMAT.search(said):
+        return "rejected"
     if status in (404, 405) or _MODEL.search(said):
         return "model"
     if 300 <= status < 400:
         return "moved"
     if status == 413 or _TOO_LONG.search(said):
         return "too_long"
-    if (400 <= status < 500 and status not in (408, 409, 425)) or _FORMAT.search(said):
+    if 400 <= status < 500 and status not in (408, 409, 425):
         return "rejected"
     return "down"

@@ -9,113 +9,137 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Self
+from functools import cached_property
 
 from ragmeter.judge.meter import BYTES_PER_TOKEN, rough_tokens
 
-NEVER_CUT = 512  # tokens: no model has a smaller window
-PADDING = 0.25  # the share by which the experiment lengthens a prompt
-
+_PADDING = 0.25  # the share by which the experiment lengthens a prompt
+_SLICE = 50  # characters
+_NEVER_CUT = 512  # tokens: no model has a smaller window
+_USUAL_RATE = 1 / BYTES_PER_TOKEN
 _CUT_BELOW, _DOUBT_BELOW = 0.6, 0.9  # shares of the expected count
 _LEAST_CHANGE = 0.08
 _SLACK = 8  # tokens that a server keeps or reserves when it cuts
 _USUAL_WINDOWS = [2**power for power in range(11, 21)]
 # Rules, indents and dot leaders take few tokens, however long they are.
 _FILLER = re.compile(r"(?:\\[nrt]|[\s\-=_.*#~|+─]){4,}")
-
-Count = Callable[[], Awaitable[int | None]]
+_FIGURE = re.compile(r"[0-9]{1,3}|(?<=[0-9])[,.;:|/]")
 
 
 @dataclass(frozen=True)
-class _Sample:
-    size: int  # in rough tokens
-    characters: int
-    words: int
-    counted: int
+class Counted:
+    """A prompt, and the tokens that the server counted in it."""
 
-    @classmethod
-    def of(cls, text: str, counted: int) -> Self:
-        plain = _FILLER.sub(" ", text)
-        return cls(rough_tokens(text), len(plain), len(plain.split()), counted)
+    system: str
+    message: str
+    tokens: int
+
+    @cached_property
+    def size(self) -> int:
+        return rough_tokens(self.system) + rough_tokens(self.message)
+
+    @cached_property
+    def plain(self) -> str:
+        return _FILLER.sub(" ", f"{self.system} {self.message}")
+
+    @property
+    def fewest_tokens(self) -> float:
+        """About the least that a tokenizer makes of the digits and the non-Latin script alone."""
+        extra_bytes = len(self.message.encode(errors="replace")) - len(self.message)
+        return len(_FIGURE.findall(self.message)) + extra_bytes / 5
+
+
+Experiment = Callable[[], Awaitable[Counted]]
+
+
+def padding(text: str) -> str:
+    """Slices from all over a text, so that it is as dense in tokens as the text itself."""
+    return "".join(text[start : start + _SLICE] for start in range(0, len(text), int(_SLICE / _PADDING)))
 
 
 class Window:
+    """Sizes are in rough tokens."""
+
     def __init__(self, limit: int | None) -> None:
-        self.limit = limit  # in rough tokens
+        self.limit = limit
         self.cuts = 0
         self.unchecked = 0  # long prompts for which the server gave no telling count
+        self._stated = limit
         self._longest_read = 0
         self._proven = 0  # the longest prompt that an experiment has cleared
         self._ceilings: set[int] = set()  # what the server counted for cut prompts
-        self._shortest: _Sample | None = None
-        self._experiment = asyncio.Lock()
+        self._short: Counted | None = None
+        self._experimenting = asyncio.Lock()
 
-    def fits(self, size: int) -> bool:
-        return self.limit is None or size <= self.limit
+    def admits(self, size: int, divisible: bool) -> bool:
+        """A limit that was learnt errs on the low side, so a prompt that cannot be divided gets its chance."""
+        limit = self.limit if divisible else self._stated
+        return limit is None or size <= limit
 
     def overflowed(self, size: int, room: int | None = None) -> None:
         """Remembers that a prompt was too long. `room` is a size that is known to fit."""
         fitting = max(room or size * 3 // 4, self._longest_read if self._longest_read < size else 0)
-        self.limit = max(NEVER_CUT, min(fitting, size - 1, self.limit or size))
+        self.limit = max(_NEVER_CUT, min(fitting, size - 1, self.limit or size))
 
-    async def was_cut(self, system: str, message: str, counted: int | None, short: Count, padded: Count) -> bool:
-        """`short` asks the server to count a tiny prompt, and `padded` this one with padding."""
-        text = f"{system}\n{message}"
-        size = rough_tokens(text)
-        if size <= NEVER_CUT:
-            if counted and (self._shortest is None or size < self._shortest.size):
-                self._shortest = _Sample.of(text, counted)
+    async def was_cut(self, prompt: Counted, tiny: Experiment, padded: Experiment) -> bool:
+        """`tiny` has the server count a tiny prompt, and `padded` this one with padding."""
+        if prompt.size <= _NEVER_CUT:
+            if prompt.tokens and (self._short is None or prompt.size < self._short.size):
+                self._short = prompt
             return False
-        if not counted:
+        if not prompt.tokens:
             self.unchecked += 1
             return False
-        if not await self._is_cut(text, size, rough_tokens(system), counted, short, padded):
-            self._longest_read = max(self._longest_read, size)
+        if not await self._is_cut(prompt, tiny, padded):
+            self._longest_read = max(self._longest_read, prompt.size)
             return False
         self.cuts += 1
-        self._ceilings.add(counted)
-        self.overflowed(size, counted)
+        self._ceilings.add(prompt.tokens)
+        self.overflowed(prompt.size, prompt.tokens)
         return True
 
-    async def _is_cut(self, text: str, size: int, preamble: int, counted: int, short: Count, padded: Count) -> bool:
+    async def _is_cut(self, prompt: Counted, tiny: Experiment, padded: Experiment) -> bool:
+        tokens, fewest = prompt.tokens, prompt.fewest_tokens
         # Servers cut to their window or to half of it. Dense text can hide a cut from every other sign.
-        at_window = any(abs(counted - ceiling) <= _SLACK for ceiling in (*_USUAL_WINDOWS, *self._ceilings))
-        dense = _dense_tokens(text)
-        if not at_window and counted >= max(dense, _DOUBT_BELOW * size):
+        at_window = any(abs(tokens - ceiling) <= _SLACK for ceiling in (*_USUAL_WINDOWS, *self._ceilings))
+        if not at_window and tokens >= max(fewest, _DOUBT_BELOW * len(prompt.system + prompt.message) * _USUAL_RATE):
             return False
-        sample = _Sample.of(text, counted)
-        async with self._experiment:
-            if self._shortest is None:
-                if not at_window and counted >= max(dense, _DOUBT_BELOW * sample.characters / BYTES_PER_TOKEN):
-                    return False
-                await short()
-            if self._shortest is None or self._shortest.counted == counted:
+        async with self._experimenting:
+            short = self._short = self._short or await tiny()
+            if short.tokens in (0, tokens):
                 self.unchecked += 1
                 return False
-            # Some servers leave a cached system prompt out of the count.
-            expected = _expected(sample, self._shortest)
-            expected_alone = expected * (1 - preamble / size)
-            if counted < min(_CUT_BELOW * expected, _DOUBT_BELOW * expected_alone):
+            if _far_too_low(prompt, short):
                 return True
-            low = counted < max(dense, _DOUBT_BELOW * expected)
-            if low and counted in self._ceilings:
+            low = tokens < max(fewest, _DOUBT_BELOW * _expected(prompt, short), _expected_of_message(prompt, short))
+            if low and tokens in self._ceilings:
                 return True
-            if not at_window and (not low or size <= self._proven):
+            if not at_window and (not low or prompt.size <= self._proven):
                 return False
-            longer = await padded()
-            if longer and abs(longer - counted) < _LEAST_CHANGE * counted:
+            growth = (await padded()).tokens / tokens
+            if abs(growth - 1) < _LEAST_CHANGE:
                 return True
-            self._proven = max(self._proven, int(size * min(max((longer or 0) / counted, 1), 1 + PADDING)))
+            self._proven = max(self._proven, int(prompt.size * min(max(growth, 1), 1 + _PADDING)))
             return False
 
 
-def _expected(sample: _Sample, short: _Sample) -> float:
+def _expected(prompt: Counted, short: Counted) -> float:
     """The count at the short prompt's rate, by characters or by words, whichever is lower."""
     # A chat template inflates a short prompt's rate, hence the bound.
-    by_characters = sample.characters * min(short.counted / short.characters, 1 / BYTES_PER_TOKEN)
-    return min(by_characters, sample.words * short.counted / short.words)
+    by_characters = len(prompt.plain) * min(short.tokens / len(short.plain), _USUAL_RATE)
+    return min(by_characters, len(prompt.plain.split()) * short.tokens / len(short.plain.split()))
 
 
-def _dense_tokens(text: str) -> float:
-    """About the fewest tokens that a tokenizer makes of a text's digits and its non-Latin script."""
-    return sum(map(text.count, "0123456789")) / 3 + (len(text.encode(errors="replace")) - len(text)) * 0.2
+def _expected_of_message(prompt: Counted, short: Counted) -> float:
+    """The least to expect from a server that leaves the system prompt out of its count. 0 from any other."""
+    if not 0.75 <= short.tokens / rough_tokens(short.message) <= 1.25 or short.tokens > short.size / 2:
+        return 0
+    return _DOUBT_BELOW * (len(prompt.plain) - len(prompt.system)) * _USUAL_RATE
+
+
+def _far_too_low(prompt: Counted, short: Counted) -> bool:
+    """Only a server that counts like a tokenizer is judged without an experiment."""
+    expected = _expected(prompt, short)
+    without_system = expected * rough_tokens(prompt.message) / prompt.size  # it may have been cached, and not counted
+    ordinary = short.tokens / len(short.plain) >= 0.8 * _USUAL_RATE
+    return ordinary and prompt.tokens < min(_CUT_BELOW * expected, _DOUBT_BELOW * without_system)

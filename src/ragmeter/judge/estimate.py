@@ -1,0 +1,170 @@
+"""A panel for a dry run: it sends nothing, serves what is cached, and reports what the rest would cost."""
+
+import time
+from collections.abc import Sequence
+from contextvars import copy_context
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import JsonValue
+
+from ragmeter.batching import Batcher
+from ragmeter.concurrency import together
+from ragmeter.judge.cache import Cache
+from ragmeter.judge.interface import (
+    AskClaims,
+    AskRating,
+    AskSupport,
+    Claims,
+    Embedder,
+    Judge,
+    Rating,
+    Relevancy,
+    Reply,
+    Request,
+    Verdicts,
+    report_call,
+)
+from ragmeter.judge.llm.chat import encode
+from ragmeter.judge.llm.embedder import BATCH, Item
+from ragmeter.judge.llm.messages import QUESTIONS, message
+from ragmeter.judge.llm.prompts import Prompt, wordings
+from ragmeter.judge.llm.settings import LlmJudgeSettings
+from ragmeter.judge.meter import price, rough_tokens
+from ragmeter.judge.panel import Panel, bare_embedder, bare_judges
+from ragmeter.judge.settings import EmbeddingsSettings, JudgeSettings
+from ragmeter.records import Call, Record, Verdict
+from ragmeter.sentences import split_sentences
+from ragmeter.text import digest, encodable
+
+# Guesses, in tokens.
+_VERDICT = 40
+_RATING = 120
+_QUESTION = 18
+
+
+def estimating_panel(
+    judge: JudgeSettings, embeddings: EmbeddingsSettings, *, cache: Path | None, epoch: int = 0
+) -> Panel:
+    """Its replies are guesses of the right size, good for nothing but finding the requests that would follow."""
+    bare = bare_judges(judge)
+    prompts = wordings(judge) if isinstance(judge, LlmJudgeSettings) else [{}]
+    panel = Panel(
+        judge,
+        embeddings,
+        _Scratch(cache),
+        epoch=epoch,
+        judges=[_GuessingJudge(judge, real, wording) for real, wording in zip(bare, prompts, strict=True)],
+        embedder=_GuessingEmbedder(embeddings),
+    )
+    panel.embedder = _Blank(panel.embedder)
+    return panel
+
+
+class _Scratch(Cache):
+    """Reads the real cache and never writes it. Guesses are remembered, since a run too asks for nothing twice."""
+
+    def __init__(self, path: Path | None) -> None:
+        super().__init__(path if path and path.exists() else None)
+        self._guesses: dict[str, bytes] = {}
+
+    def get(self, key: str) -> bytes | None:
+        return self._guesses.get(key) or super().get(key)
+
+    def put(self, key: str, value: bytes) -> None:
+        self._guesses[key] = value
+
+
+class _GuessingJudge:
+    def __init__(self, settings: JudgeSettings, real: Judge, prompts: dict[str, Prompt]) -> None:
+        self.identity = real.identity
+        self._settings = settings
+        self._prompts = prompts
+
+    async def ask(self, request: Request[Reply]) -> Reply:
+        reply, reply_tokens = _guess(request)
+        settings = self._settings
+        if isinstance(settings, LlmJudgeSettings):
+            prompt = self._prompts[request.primitive]
+            tokens = rough_tokens(prompt.system + encode(prompt.schema) + encode(message(request)))
+            cost = price(tokens, settings.input_price, reply_tokens, settings.output_price)
+            _report(request.primitive, settings.model, tokens, reply_tokens, cost)
+        else:
+            _report(request.primitive, settings.model)
+        return cast(Reply, reply)
+
+    def facts(self) -> dict[str, JsonValue]:
+        return {}
+
+    def notes(self) -> list[str]:
+        if not self._prompts:
+            return []
+        return ["The estimate leaves out a reasoning model's hidden tokens, and requests that are split or repeated."]
+
+    async def aclose(self) -> None:
+        """Nothing was opened."""
+
+
+def _guess(request: Request[Reply]) -> tuple[Record, int]:
+    """A reply, and its tokens."""
+    if isinstance(request, AskClaims):
+        claims = Claims(claims=tuple(split_sentences(encodable(request.text))))
+        return claims, rough_tokens(claims.model_dump_json()) * 5 // 4  # real claims repeat their subject
+    if isinstance(request, AskSupport):
+        verdicts = (Verdict(claim=encodable(claim), verdict="supported", sources=(0,)) for claim in request.claims)
+        return Verdicts(verdicts=tuple(verdicts)), _VERDICT * len(request.claims)
+    if isinstance(request, AskRating):
+        return Rating(reason="", level=0), _RATING
+    # Each differs from all others, as real ones would, so that each counts as a text to embed.
+    questions = tuple(digest([message(request), number], 64) for number in range(QUESTIONS))
+    return Relevancy(questions=questions), _QUESTION * QUESTIONS
+
+
+class _GuessingEmbedder:
+    """Texts count as one request as long as they come together and fit one batch."""
+
+    def __init__(self, settings: EmbeddingsSettings) -> None:
+        self.identity = bare_embedder(settings).identity
+        self._settings = settings
+        self._batcher = Batcher(self._count, size=BATCH)
+
+    async def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        if self._settings.base_url:
+            await together(*(self._batcher.submit((text, copy_context())) for text in texts))
+        return np.ones((len(texts), 1), np.float32)
+
+    async def aclose(self) -> None:
+        """Nothing was opened."""
+
+    async def _count(self, items: list[Item]) -> list[None]:
+        tokens = sum(rough_tokens(text) for text, _ in items)
+        cost = price(tokens, self._settings.input_price, 0, None)
+        items[0][1].run(_report, "embeddings", self._settings.model, tokens, None, cost)
+        return [None] * len(items)
+
+
+class _Blank:
+    """Guessed vectors and cached ones differ in length, so each text is looked up alone and its vector dropped."""
+
+    def __init__(self, embedder: Embedder) -> None:
+        self.identity = embedder.identity
+        self._embedder = embedder
+
+    async def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        await together(*(self._embedder.embed([text]) for text in texts))
+        return np.ones((len(texts), 1), np.float32)
+
+    async def aclose(self) -> None:
+        await self._embedder.aclose()
+
+
+def _report(
+    primitive: str, model: str, prompt: int | None = None, reply: int | None = None, cost: float | None = None
+) -> None:
+    now = time.time()
+    usage = {"prompt_tokens": prompt, "completion_tokens": reply, "cost": cost}
+    report_call(
+        Call.model_validate({"primitive": primitive, "model": model, "started_at": now, "ended_at": now} | usage)
+    )

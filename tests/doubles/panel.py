@@ -1,0 +1,68 @@
+"""Short ways to put requests to a panel whose judge and embeddings are a `JudgeServer`."""
+
+import asyncio
+from contextlib import aclosing
+
+from ragmeter.judge.interface import AskClaims, AskSupport, listening
+from ragmeter.judge.llm.settings import LlmJudgeSettings
+from ragmeter.judge.panel import open_panel
+from ragmeter.judge.settings import EmbeddingsSettings
+
+CLAIMS = AskClaims(question="What of the sky?", text="The sky is blue. The sea is red.")
+SUPPORT = AskSupport(
+    question="What of the sky?",
+    claims=("The sky is blue.", "The sea is red."),
+    sources=("Grass is green.", "The sky is blue."),
+)
+HALF_TRUE = [("supported", (1,)), ("absent", ())]
+
+
+def outline(reply):
+    return [(verdict.verdict, verdict.sources) for verdict in reply.verdicts]
+
+
+def numbered(count):
+    return [AskClaims(question="Which?", text=f"It is number {number}.") for number in range(count)]
+
+
+def sections(server, embeddings=None, **judge):
+    return (
+        LlmJudgeSettings(**{"base_url": server.base_url, "model": "judge"} | judge),
+        EmbeddingsSettings(**{"base_url": server.base_url, "model": "embedder"} | (embeddings or {})),
+    )
+
+
+class Sitting:
+    """`sit` opens a panel, runs `work(panel)` and closes it. `calls` and `panel` stay to be looked at."""
+
+    def __init__(self, server, cache=None, epoch=0, spent=0.0, opener=None, **settings):
+        self._open = lambda: (
+            opener(*sections(server, **settings), cache=cache, epoch=epoch)
+            if opener
+            else open_panel(*sections(server, **settings), cache=cache, epoch=epoch, spent=spent)
+        )
+        self.calls = []
+
+    def sit(self, work):
+        async def main():
+            async with aclosing(self._open()) as self.panel:
+                with listening(self.calls.append):
+                    return await work(self.panel)
+
+        return asyncio.run(main())
+
+    def ask(self, request):
+        return self.sit(lambda panel: panel.judges[0].ask(request))
+
+    def ask_in_turn(self, *requests):
+        async def work(panel):
+            return [await panel.judges[0].ask(request) for request in requests]
+
+        return self.sit(work)
+
+    def ask_at_once(self, requests):
+        """Errors are returned in place of replies."""
+        return self.sit(lambda panel: asyncio.gather(*map(panel.judges[0].ask, requests), return_exceptions=True))
+
+    def embed(self, texts):
+        return self.sit(lambda panel: panel.embedder.embed(texts))

@@ -1,0 +1,270 @@
+"""What an endpoint takes, how it is reached, and what happens when it says no."""
+
+import asyncio
+import time
+
+import pytest
+from pydantic import ValidationError
+
+from doubles.http import Reply
+from doubles.judge import JudgeServer, error
+from doubles.panel import CLAIMS, HALF_TRUE, SUPPORT, Sitting, numbered, outline, sections
+from ragmeter.errors import CannotMeasure, InputError, JudgeFailure
+from ragmeter.judge.interface import Claims
+from ragmeter.judge.llm.chat import Chat
+from ragmeter.judge.llm.messages import texts
+from ragmeter.judge.llm.prompts import TEXT, Prompt, array, record
+from ragmeter.judge.panel import open_panel
+
+
+def mode(asked):
+    return asked.body.get("response_format", {}).get("type", "text")
+
+
+def reasoning_model(asked):
+    if "max_tokens" in asked.body:
+        return error(400, "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.")
+    return (
+        error(400, "Only the default (1) is supported.", param="temperature") if "temperature" in asked.body else None
+    )
+
+
+ENDPOINTS = {
+    "a reasoning model": (reasoning_model, 2, "json_schema", {"seed": 1, "max_completion_tokens": 2048}),
+    "no seed": (
+        lambda a: Reply([{"error": {"message": 'Unknown name "seed"'}}], 400) if "seed" in a.body else None,
+        *(1, "json_schema", {"temperature": 0, "max_tokens": 2048}),
+    ),
+    "no schemas": (
+        lambda a: error(400, "response_format json_schema is unavailable") if mode(a) == "json_schema" else None,
+        *(1, "json_object", {"temperature": 0, "seed": 1, "max_tokens": 2048}),
+    ),
+    "no JSON mode": (
+        lambda a: error(500, "cannot handle response_format") if mode(a) != "text" else None,
+        *(2, "text", {"temperature": 0, "seed": 1, "max_tokens": 2048}),
+    ),
+    "no JSON mode and no reason": (
+        lambda a: error(422, "Bad request") if mode(a) != "text" else None,
+        *(3, "text", {"temperature": 0, "max_tokens": 2048}),
+    ),
+    "a low cap": (
+        lambda a: error(400, "max_tokens must be at most 1024") if a.body["max_tokens"] > 1024 else None,
+        *(1, "json_schema", {"temperature": 0, "seed": 1, "max_tokens": 1024}),
+    ),
+}
+
+
+@pytest.mark.parametrize("endpoint", ENDPOINTS)
+def test_one_request_finds_what_an_endpoint_takes_and_uses_up_no_retry(server, endpoint):
+    server.fault, refusals, output_mode, parameters = ENDPOINTS[endpoint]
+    sitting = Sitting(server, concurrency=16, retries=0)
+    assert all(isinstance(reply, Claims) for reply in sitting.ask_at_once(numbered(20)))
+    assert server.chat_calls == 20 + refusals
+    assert (sitting.panel.facts()["output_mode"], sitting.panel.facts()["parameters"]) == (output_mode, parameters)
+
+
+def test_the_profile_overrides_the_trial(server):
+    chosen = {"output_mode": "text", "temperature": False, "seed": 7, "max_tokens_field": "max_completion_tokens"}
+    Sitting(server, **chosen, max_tokens=900, body={"reasoning_effort": "low"}).ask(CLAIMS)
+    body = server.asked[0].body
+    del body["messages"]
+    assert body == {"model": "judge", "seed": 7, "max_completion_tokens": 900, "reasoning_effort": "low"}
+
+
+def test_what_the_profile_sets_is_never_given_up(server):
+    server.fault = reasoning_model
+    replies = Sitting(server, temperature=0, concurrency=1).ask_at_once(numbered(30))
+    assert isinstance(replies[-1], CannotMeasure)
+    assert "temperature" in str(replies[-1])
+    assert all("temperature" in asked.body for asked in server.asked)
+    assert server.chat_calls <= 10
+
+
+@pytest.mark.parametrize("said", ["Bad request", "[{'msg': 'bad text', 'input': 'An invalid API key, or a seed'}]"])
+def test_a_refusal_of_one_row_changes_nothing_for_the_others(server, said):
+    server.fault = lambda asked: error(400, said) if asked.primitive == "support" else None
+    failure, claims = Sitting(server).ask_at_once([SUPPORT, CLAIMS])
+    assert isinstance(failure, JudgeFailure)
+    assert isinstance(claims, Claims)
+    assert (mode(server.asked[-1]), server.asked[-1].body["seed"]) == ("json_schema", 1)
+
+
+@pytest.mark.parametrize(
+    "hiccup",
+    [
+        error(429),
+        error(429, "You exceeded your current quota, please check your plan and billing details."),
+        error(500),
+        Reply("<html>Bad gateway</html>", 502),
+        Reply("<html>Sign in</html>"),
+        Reply({"error": {"message": "Overloaded", "code": 503}}),
+        Reply(stream=[b'{"choices": ['], headers={"content-length": 999}),
+    ],
+)
+def test_passing_faults_are_retried_and_are_no_calls(server, hiccup):
+    server.script, sitting = [hiccup, hiccup], Sitting(server)
+    assert outline(sitting.ask(SUPPORT)) == HALF_TRUE
+    assert (server.chat_calls, len(sitting.calls)) == (3, 1)
+
+
+def test_retry_after_holds_back_every_request(server):
+    arrivals = []
+    server.script = [None, lambda _: arrivals.append(time.monotonic()) or error(429, headers={"retry-after": "0.3"})]
+    server.fault = lambda _: arrivals.append(time.monotonic())
+
+    async def work(panel):
+        await panel.judges[0].ask(CLAIMS)
+        await asyncio.gather(panel.judges[0].ask(SUPPORT), panel.embedder.embed(["A text."]))
+
+    Sitting(server, concurrency=1).sit(work)
+    assert min(arrivals[1:]) - arrivals[0] >= 0.3
+
+
+def test_a_rate_limit_uses_up_no_retries_while_others_get_through(server):
+    server.latency = 0.01
+    server.fault = lambda a: error(429) if a.primitive == "support" and server.counts["claims"] < 25 else None
+    replies = Sitting(server, retries=3, concurrency=2).ask_at_once([CLAIMS, SUPPORT, *numbered(25)])
+    assert outline(replies[1]) == HALF_TRUE
+    assert server.counts["support"] > 4
+
+
+@pytest.mark.parametrize(
+    ("refusal", "cure"),
+    [
+        (error(401, "Incorrect API key"), "api_key_env"),
+        (Reply([{"error": {"message": "API key not valid."}}], 400), "api_key_env"),
+        (error(404, "model 'judge' not found, try pulling it first"), "Check `model`"),
+        (error(400, "Invalid model name passed in"), "Check `model`"),
+        (error(429, "Check your plan.", code="insufficient_quota"), "quota is spent"),
+        (Reply({"error": {"message": "No credits", "code": 402}}), "quota is spent"),
+        (error(429, "Daily limit", {"retry-after": "7200"}), "7200 s"),
+        (Reply("", 307, {"location": "/elsewhere/chat/completions"}), "Redirects"),
+    ],
+)
+def test_a_lasting_refusal_stops_everything_after_one_request(server, refusal, cure):
+    server.fault = refusal
+
+    async def work(panel):
+        replies = await asyncio.gather(*map(panel.judges[0].ask, numbered(40)), return_exceptions=True)
+        return replies + await asyncio.gather(panel.embedder.embed(["A text."]), return_exceptions=True)
+
+    assert all(isinstance(r, CannotMeasure) and cure in str(r) for r in Sitting(server, concurrency=16).sit(work))
+    assert len(server.requests) == 1
+
+
+def test_replies_in_flight_at_a_stop_reach_the_cache(server, tmp_path):
+    server.fault = lambda a: time.sleep(0.2) if a.primitive == "support" else error(402)
+    server.script = [None]
+
+    async def work(panel):
+        await panel.judges[0].ask(numbered(1)[0])
+        await asyncio.gather(panel.judges[0].ask(SUPPORT), panel.judges[0].ask(CLAIMS))
+
+    with pytest.raises(CannotMeasure):
+        Sitting(server, tmp_path / "cache").sit(work)
+    Sitting(server, tmp_path / "cache").ask(SUPPORT)
+    assert server.counts["support"] == 1
+
+
+def test_an_outage_stops_the_run_after_one_layer_of_retries(server):
+    server.fault = error(503, "Overloaded")
+    with pytest.raises(CannotMeasure, match="HTTP 503, Overloaded"):
+        Sitting(server, retries=2).ask(SUPPORT)
+    assert server.counts == {"support": 3, "claims": 1}  # the last asks whether anything at all is served
+
+
+def test_a_closed_port_stops_the_run():
+    with JudgeServer() as server:
+        pass
+    with pytest.raises(CannotMeasure, match="Start the server"):
+        Sitting(server).ask(CLAIMS)
+
+
+@pytest.mark.parametrize("trouble", [lambda: error(500), lambda: time.sleep(1.5)], ids=["500", "time-out"])
+def test_a_request_that_breaks_a_working_server_fails_alone(server, trouble):
+    server.fault = lambda asked: trouble() if asked.primitive == "support" else None
+    failure, claims = Sitting(server, retries=0, timeout=1).ask_at_once([SUPPORT, CLAIMS])
+    assert isinstance(failure, JudgeFailure)
+    assert isinstance(claims, Claims)
+
+
+def test_only_the_profile_s_secrets_are_sent(server, monkeypatch):
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", "ambient")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "x-own: ambient\nAuthorization: ambient")
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/ambient")
+    Sitting(server).ask(CLAIMS)
+    assert "authorization" not in server.requests[0].headers
+    assert "ambient" not in repr(server.requests)
+
+
+def test_azure_s_deployments_and_extra_headers(server, monkeypatch):
+    monkeypatch.setenv("KEY", "sk-secret")
+    monkeypatch.setenv("GATE", "open-sesame")
+    url = f"{server.url}/openai/deployments/mine?api-version=2024-10-21"
+    access = {"api_key_env": "KEY", "headers": {"X-Team": "search"}, "headers_env": {"X-Gate": "GATE"}}
+    Sitting(server, base_url=url, **access).ask(CLAIMS)
+    request = server.requests[0]
+    assert request.path == "/openai/deployments/mine/chat/completions?api-version=2024-10-21"
+    assert [request.headers[name] for name in ("api-key", "x-team", "x-gate")] == ["sk-secret", "search", "open-sesame"]
+
+
+@pytest.mark.parametrize("echo", [error(401, "Bad key sk-secret\x1b[2J"), error(400, "sk-secret"), "Hi sk-secret"])
+def test_an_echoed_key_reaches_no_error(server, monkeypatch, echo):
+    monkeypatch.setenv("KEY", "sk-secret")
+    server.fault, sitting = echo, Sitting(server, api_key_env="KEY")
+    [failure] = sitting.ask_at_once([CLAIMS])
+    assert server.requests[0].headers["authorization"] == "Bearer sk-secret"
+    assert "sk-secret" not in f"{failure} {vars(failure)} {sitting.panel.identity}"
+    assert "\x1b" not in str(failure)
+
+
+def test_a_missing_secret_shows_before_any_request(server):
+    with pytest.raises(InputError, match="NO_SUCH_KEY"):
+        open_panel(*sections(server, embeddings={"api_key_env": "NO_SUCH_KEY"}), cache=None).prepare()
+
+
+def test_each_call_is_reported_with_its_usage_model_and_cost(server):
+    usage = {"prompt_tokens": 200, "completion_tokens": 50}
+    server.script = [lambda a: a.completion("What?", usage=usage), lambda a: a.completion(usage=usage, model="spare")]
+    sitting = Sitting(server, input_price=2, output_price=10)
+    sitting.ask(CLAIMS)
+    assert [(c.primitive, c.model, c.prompt_tokens, c.completion_tokens, c.cost) for c in sitting.calls] == [
+        ("claims", "judge", 200, 50, 0.0009),
+        ("claims", "spare", 200, 50, 0.0009),
+    ]
+    assert sitting.panel.notes() == ["More than one model answered as the judge: judge, spare."]
+
+
+@pytest.mark.parametrize(("spent", "calls"), [(0, 3), (0.2, 1), (0.25, 0)])
+def test_the_spending_cap_stops_a_run_and_counts_what_was_spent_before(server, spent, calls):
+    server.fault = lambda asked: asked.completion(usage={"prompt_tokens": 100, "completion_tokens": 1})
+    sitting = Sitting(server, spent=spent, input_price=1000, output_price=0, max_cost=0.25, concurrency=1)
+    assert "max_cost" in str(sitting.ask_at_once(numbered(9))[-1])
+    assert server.chat_calls == calls
+    assert sitting.panel.spent == pytest.approx(spent + calls / 10)
+
+
+def test_the_spending_cap_holds_when_no_usage_is_reported(server):
+    server.fault = lambda asked: asked.completion(usage=None)
+    replies = Sitting(server, input_price=1000, output_price=0, max_cost=0.25, concurrency=1).ask_at_once(numbered(9))
+    assert isinstance(replies[2], CannotMeasure)
+
+
+@pytest.mark.parametrize("wrong", [{"max_cost": 1}, {"input_price": 1}, {"body": {"seed": 1}}, {"temperature": -1}])
+def test_settings_that_cannot_work_are_refused(server, wrong):
+    with pytest.raises(ValidationError):
+        sections(server, **wrong)
+
+
+def test_any_prompt_and_schema_can_be_asked(server):
+    server.script = ["Hm.", {"drafts": ["Why?"]}]
+    prompt = Prompt("drafts", "Draft questions, as JSON.", record(drafts=array(TEXT)))
+
+    async def draft():
+        chat = Chat(sections(server)[0])
+        drafts = await chat.ask(prompt, {"passage": "Because."}, lambda found: texts(found, "drafts"))
+        await chat.aclose()
+        return drafts
+
+    assert asyncio.run(draft()) == ("Why?",)
