@@ -11,7 +11,8 @@ from pydantic import JsonValue
 
 from ragmeter.dataset.bounds import tidy
 
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.ASCII)
+_PLAIN_NUMBER = re.compile(r"[0-9](\.[0-9]+)?")  # nearly every score, so it is tried first
+_NUMBER = re.compile(r"[+-]?(\d++[.,]?\d*+|[.,]\d+)(e[+-]?\d+)?", re.ASCII)
 _NO_NUMBER = {"", "nan", "na", "n/a", "#n/a", "<na>", "none", "null", "-", "--", "–", "—", "\\n"}
 _TRUE = {"true", "yes", "y", "t", "1", "1.0", "wahr", "ja", "vrai", "oui", "verdadero", "sí", "vero", "waar"}
 _FALSE = {"false", "no", "n", "f", "0", "0.0", "falsch", "nein", "faux", "non", "falso", "onwaar", "nee"}
@@ -42,9 +43,11 @@ def as_text(cell: JsonValue) -> str:
 
 
 def as_number(cell: JsonValue) -> float | None:
-    if cell is None or isinstance(cell, int | float):
+    if cell is None or isinstance(cell, (int, float)):
         return None if cell is None else float(cell)
     if isinstance(cell, str):
+        if _PLAIN_NUMBER.fullmatch(cell):
+            return float(cell)
         text = unicodedata.normalize("NFKC", cell).strip().lower().replace("−", "-")
         if text in _NO_NUMBER:
             return None

@@ -64,7 +64,7 @@ def _tokens(question: str) -> list[str]:
 
 
 def _core(words: list[str], spellings: dict[str, str], names: set[str]) -> tuple[str, ...]:
-    core = []
+    core: list[str] = []
     for place, written in enumerate(words):
         word = written.lower().removesuffix("'s")
         if _FILLERS.fullmatch(word) and (

@@ -1,8 +1,10 @@
 """Finds the scores among a table's columns."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from itertools import islice
+from typing import Literal, NamedTuple, get_args
 
 from pydantic import JsonValue
 
@@ -15,7 +17,6 @@ from ragmeter.text import shorten
 Scale = tuple[float, float]
 Status = Literal["scored", "not_applicable", "failed"]
 
-_STATUSES: dict[str, Status] = {"scored": "scored", "notapplicable": "not_applicable", "failed": "failed"}
 # Words in the names of numbers that can lie in 0..1 and are no scores.
 _NO_SCORE = re.compile(
     r"\b(latency|duration|time|timestamp|seconds|secs?|ms|length|len|tokens?|cost|price|usd|index|idx|id|number|no|nr"
@@ -23,6 +24,7 @@ _NO_SCORE = re.compile(
     r"|threshold|weight|difficulty|priority|declined|scored|failed|applicable|low|high|ci|std|unnamed|started)\b"
 )
 _VERDICT = re.compile(r"\b(pass|passed|success|correct)\b")
+_SAMPLE = 1000  # cells that show whether a column holds numbers at all
 _TOLERANCE = 1e-6  # cosines overshoot 1 by rounding
 
 
@@ -105,40 +107,47 @@ def find_scores(table: Table, columns: list[str], scale: Scale | None) -> FoundS
 
 
 def _has_statuses(table: Table, column: str | None) -> bool:
-    return column is not None and any(row.cells.get(column) in tuple(_STATUSES.values()) for row in table.rows)
+    return column is not None and any(row.cells.get(column) in get_args(Status) for row in table.rows)
 
 
 def _values(table: Table, column: str, scale: Scale | None, *, certain: bool) -> list[float | None]:
     """A column that is `certain` to be a metric must be readable. Any other is a metric only if it is."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", column).lower()
     read = as_mark if certain or _VERDICT.search(words) else _as_plain_number
+    cells = [row.cells.get(column) for row in table.rows]
+    if not certain:
+        if not any(_is_number(cell, read) for cell in islice((cell for cell in cells if not is_blank(cell)), _SAMPLE)):
+            raise _NoScore
+        if _NO_SCORE.search(words) and not words.endswith(("score", "accuracy", "rate")):
+            raise _NoScore("")
     low, high = scale or (0, 1)
     values: list[float | None] = []
-    for row in table.rows:
-        cell = row.cells.get(column)
+    for row, cell in zip(table.rows, cells, strict=True):
         try:
-            value = cell if type(cell) is float else read(cell)
+            value = share = read(cell)
         except BadCell as error:
-            if certain:
-                raise table.error(row.number, f"`{shorten(str(cell), 60)}` in the column `{column}` {error}.") from None
-            raise (_NoScore(f"row {row.number} is no number") if any(values) else _NoScore()) from None
-        if value is not None:
-            if not certain and not any(values) and _NO_SCORE.search(words):
-                raise _NoScore("")
-            share = (value - low) / (high - low) if scale and _is_rating(cell) else value
-            if not 0 <= share <= 1:
-                if not -_TOLERANCE <= share <= 1 + _TOLERANCE:
-                    outside = f"{value:g}, outside {low:g}..{high:g}"
-                    if not certain:
-                        raise _NoScore(f"row {row.number} has {outside}")
-                    cure = "Mend the cell or the scale." if scale else "For ratings, give their scale: `--scale 1 5`."
-                    raise table.error(row.number, f"`{column}` is {outside}. {cure}")
-                share = min(1.0, max(0.0, share))
-            value = share
-        values.append(value)
-    if not certain and all(value is None for value in values):
-        raise _NoScore
+            if not certain:
+                raise _NoScore(f"row {row.number} is no number") from None
+            raise table.error(row.number, f"`{shorten(str(cell), 60)}` in the column `{column}` {error}.") from None
+        if value is not None and scale and _is_rating(cell):
+            share = (value - low) / (high - low)
+        if share is not None and not 0 <= share <= 1:
+            if not -_TOLERANCE <= share <= 1 + _TOLERANCE:
+                outside = f"{value:g}, outside {low:g}..{high:g}"
+                if not certain:
+                    raise _NoScore(f"row {row.number} has {outside}")
+                cure = "Mend the cell or the scale." if scale else "For ratings, give their scale: `--scale 1 5`."
+                raise table.error(row.number, f"`{column}` is {outside}. {cure}")
+            share = min(1.0, max(0.0, share))
+        values.append(share)
     return values
+
+
+def _is_number(cell: JsonValue, read: Callable[[JsonValue], float | None]) -> bool:
+    try:
+        return read(cell) is not None
+    except BadCell:
+        return False
 
 
 def _as_plain_number(cell: JsonValue) -> float | None:
@@ -152,11 +161,14 @@ def _is_rating(cell: JsonValue) -> bool:
     return cell.rstrip()[-1].isdigit() if isinstance(cell, str) else not isinstance(cell, bool)
 
 
+def _gap(row: TableRow, status: str | None) -> Status:
+    return "not_applicable" if status and plain(str(row.cells.get(status))) == "notapplicable" else "failed"
+
+
 def _marks(table: Table, values: list[float | None], status: str | None, reason: str | None) -> Marks:
-    statuses: list[Status] = []
-    for place, row in enumerate(table.rows):
-        stated = _STATUSES.get(plain(str(row.cells.get(status)))) if status else None
-        # Elsewhere "failed" beside a value says that it missed a pass mark, so a value is always kept.
-        statuses.append("scored" if values[place] is not None else stated if stated == "not_applicable" else "failed")
+    # Elsewhere "failed" beside a value says that it missed a pass mark, so a value is always kept.
+    statuses: list[Status] = [
+        "scored" if value is not None else _gap(row, status) for row, value in zip(table.rows, values, strict=True)
+    ]
     cells = (row.cells.get(reason) if reason else None for row in table.rows)
     return Marks(values, statuses, [None if is_blank(cell) else str(cell) for cell in cells])

@@ -18,8 +18,8 @@ _ABOUT_THE_RUN = {
     "label": ("label",),
     "index_version": ("indexversion",),
 }
-_DAYS = ("%d.%m.%Y", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d %B %Y", "%d %b %Y")
-_DAYS += ("%B %d, %Y", "%b %d, %Y", "%d-%b-%Y", "%d-%b-%y")
+_DAYS = ["%d.%m.%Y", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y"]
+_DAYS += ["%d %B %Y", "%d %b %Y", "%B %d, %Y", "%b %d, %Y", "%d-%b-%Y", "%d-%b-%y"]
 _FORMATS = [day + clock for day in _DAYS for clock in ("", " %H:%M", " %H:%M:%S")]
 
 

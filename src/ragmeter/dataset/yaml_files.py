@@ -34,8 +34,7 @@ def read_yaml(name: str, text: str, settings: ReadingSettings) -> Table:
     try:
         documents = [document for document in _documents(name, text) if document is not None]
     except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f"{name}, line {mark.line + 1}" if mark else name
+        place = _place(name, getattr(error, "problem_mark", None))
         cause = getattr(error, "problem", None) or getattr(error, "reason", "")
         raise InputError(
             f"{place}: not valid YAML ({cause}). Indent with spaces, and quote text that holds `: `."
@@ -43,6 +42,10 @@ def read_yaml(name: str, text: str, settings: ReadingSettings) -> Table:
     if all(isinstance(document, list) for document in documents):
         return read_document(name, [item for document in documents for item in document], settings)
     return read_document(name, documents[0] if len(documents) == 1 else documents, settings)
+
+
+def _place(name: str, mark: Any) -> str:
+    return f"{name}, line {mark.line + 1}" if mark else name
 
 
 def _documents(name: str, text: str) -> list[Any]:
@@ -72,7 +75,7 @@ def _documents(name: str, text: str) -> list[Any]:
                 continue
             _add(stack[-1], value)
         except ValueError as error:
-            raise InputError(f"{name}, line {event.start_mark.line + 1}: {error}.") from None
+            raise InputError(f"{_place(name, event.start_mark)}: {error}.") from None
         check_size(name, size)
     documents: list[Any] = stack[0].value
     return documents

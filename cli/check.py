@@ -1,0 +1,125 @@
+"""`ragmeter check`: reviews a golden set, and tries the services of a profile."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ragmeter.cli.options import AsJson, Columns, DatasetFile, OptionalProfileFile, Sheet, pairs
+from ragmeter.cli.output import print_json, print_table, say, showing_progress
+from ragmeter.errors import Exit, InputError
+from ragmeter.text import count
+
+if TYPE_CHECKING:
+    from ragmeter.dataset.review import Precision, Review
+    from ragmeter.profile import Profile
+    from ragmeter.records import Case, Finding
+
+Corpus = Annotated[Path | None, typer.Option(help="A table of documents with ids, to look up `expected_ids` in.")]
+IndexVersion = Annotated[str | None, typer.Option(help="Fills {index_version} in the request to the system.")]
+
+_STYLES = {"ok": "green", "warning": "yellow", "problem": "red", "down": "red"}
+
+
+def check(
+    profile: OptionalProfileFile = None,
+    dataset: DatasetFile = None,
+    column: Columns = None,
+    sheet: Sheet = None,
+    corpus: Corpus = None,
+    index_version: IndexVersion = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check a golden set. With a profile, also try the system, the judge and the embeddings."""
+    from ragmeter.dataset.review import read_document_ids, review_dataset
+    from ragmeter.profile import amend, load_profile
+
+    if profile is None and dataset is None:
+        raise InputError("There is nothing to check. Give --dataset, --profile or both.")
+    reading = {"columns": pairs(column, "--column")} | ({"sheet": sheet} if sheet else {})
+    settings = amend(load_profile(profile), reading=reading)
+    review = None
+    if path := dataset or settings.dataset:
+        review = review_dataset(path, settings.reading, known_ids=read_document_ids(corpus) if corpus else None)
+        if not as_json:
+            _print_review(review)
+    findings = _try_services(settings, review.dataset.cases if review else (), index_version) if profile else []
+    if as_json:
+        print_json(_review_fields(review) | {"findings": findings})
+    else:
+        _print_findings(findings)
+    if any(finding.level in ("down", "problem") for finding in findings):
+        raise typer.Exit(Exit.COULD_NOT_MEASURE)
+    if review and review.problems:
+        raise typer.Exit(Exit.QUALITY_FAILED)
+
+
+def _try_services(profile: "Profile", cases: "tuple[Case, ...]", index_version: str | None) -> "list[Finding]":
+    import asyncio
+
+    from ragmeter.judge.trial import try_panel
+    from ragmeter.records import Case, Finding
+    from ragmeter.sut.trial import try_sut
+
+    findings = []
+    with showing_progress():
+        if profile.sut:
+            # A question that can be answered shows whether chunks are found.
+            stand_in = Case(id="check", user_input="What can you help me with?")
+            case = min(cases, key=lambda case: not case.answerable, default=stand_in)
+            findings += asyncio.run(try_sut(profile.sut, case, {"index_version": index_version}))
+        elif cases and cases[0].recorded is None:
+            message = "There is nothing to score yet. Add a [sut] section, or a `response` column of recorded answers."
+            findings.append(Finding(subject="sut", level="warning", message=message))
+        return findings + asyncio.run(try_panel(profile.judge, profile.embeddings))
+
+
+def _review_fields(review: "Review | None") -> dict[str, object]:
+    if review is None:
+        return {"cases": [], "problems": [], "columns": {}, "notes": [], "precision": None}
+    return {
+        "cases": [case.fields() for case in review.dataset.cases],
+        "problems": [problem._asdict() for problem in review.problems],
+        "columns": review.dataset.columns,
+        "notes": review.dataset.notes,
+        "precision": asdict(review.precision),
+    }
+
+
+def _print_review(review: "Review") -> None:
+    dataset = review.dataset
+    answers = ", with recorded answers" if any(case.recorded for case in dataset.cases) else ""
+    say(f"{dataset.name}: {count(len(dataset.cases), 'case')}{answers}\n", "bold")
+    print_table(["Column", "Read as"], ([column, field or "(only kept)"] for column, field in dataset.columns.items()))
+    say()
+    for note in (*dataset.notes, *_precision_notes(review.precision)):
+        say(note)
+    say()
+    for problem in review.problems:
+        say(f"{dataset.name}, row {problem.row}: {problem.message}")
+    if review.problems:
+        say(f"{count(len(review.problems), 'problem')} in the golden set.", "red")
+    else:
+        say("No problems in the golden set.", "green")
+
+
+def _precision_notes(precision: "Precision") -> list[str]:
+    if precision.interval_width is None:
+        return []
+    gain = precision.detectable_gain
+    return [
+        f"On {count(precision.questions, 'question')}, the 95% interval of a score near 0.8 is up to "
+        f"{precision.interval_width:.2f} wide.",
+        "They are too few to show that a change helped."
+        if gain is None
+        else f"A comparison will show a gain of about {gain:.2f} four times in five, and a smaller one less often.",
+    ]
+
+
+def _print_findings(findings: "list[Finding]") -> None:
+    subject = None
+    for finding in findings:
+        if finding.subject != subject:
+            say(f"\n{(subject := finding.subject)}", "bold")
+        say(f"  {finding.level:<8} " + finding.message.replace("\n", "\n" + " " * 11), _STYLES[finding.level])
