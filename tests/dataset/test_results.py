@@ -6,6 +6,7 @@ from ragmeter.dataset.results import read_results, read_series
 from ragmeter.dataset.writing import write_table
 from ragmeter.errors import InputError
 from ragmeter.records import Answer, Case, Row, Score
+from ragmeter.report.flat import row_record
 
 SCORES = {"overall": Score.of(0.5, "Fair."), "mrr": Score.not_applicable("No ids."), "cost": Score.failed("Down.")}
 
@@ -69,6 +70,13 @@ def test_the_json_output_of_a_run_is_a_result_file():
 def test_a_result_file_that_is_unclear_is_refused(row, scale, message):
     with pytest.raises(InputError, match=message):
         read_results([row], scale=scale)
+
+
+@pytest.mark.parametrize("export", [Row.fields, lambda row: row_record("r", row)])
+def test_scores_that_came_with_the_scored_file_are_not_taken_for_ragmeters(export):
+    extra = {"overall": 0.9, "context_recall": 0.9, "scores": {"overall": {"value": 0.9}, "map": {"value": 0.9}}}
+    row = Row(position=0, case=Case(id="a", user_input="Why?", extra=extra), answer=Answer(), scores=SCORES)
+    assert read_results([export(row)]).rows[0].scores() == SCORES
 
 
 def test_a_series_needs_only_scores():

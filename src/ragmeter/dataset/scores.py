@@ -63,6 +63,8 @@ def spread_scores(table: Table) -> Table:
         for column in nested:
             scores = unpack(cells.pop(column, None))
             for name, score in scores.items() if isinstance(scores, dict) else ():
+                if f"{name}_status" in row.cells:
+                    continue  # an export's own score, beside those that came with the file that was scored
                 if isinstance(score, dict):
                     cells[name] = score.get("value", score.get("mean", score.get("score")))
                     cells[f"{name}_status"], cells[f"{name}_reason"] = score.get("status"), score.get("reason")
@@ -78,13 +80,20 @@ def find_scores(table: Table, columns: list[str], scale: Scale | None) -> FoundS
     by_name = {plain(column): column for column in columns}
     found = FoundScores()
     left_out: dict[str, str] = {}
+    from_ragmeter = "diagnosis" in by_name and any(
+        _has_statuses(table, column) for column in columns if plain(column).endswith("status")
+    )
     for column in columns:
         metric = known_metric(column)
         if metric and plain(column) != plain(metric) and plain(metric) in by_name:
             metric = None  # the file has ragmeter's own name too
         status, reason = (by_name.get(plain(column) + part) for part in ("status", "reason"))
+        stated = _has_statuses(table, status)
+        if metric and from_ragmeter and not stated:
+            left_out[column] = "it came with the file that ragmeter scored"
+            continue
         try:
-            values = _values(table, column, scale, certain=metric is not None or _has_statuses(table, status))
+            values = _values(table, column, scale, certain=metric is not None or stated)
         except _NoScore as why:
             if why.args:
                 left_out[column] = why.args[0]
@@ -107,7 +116,8 @@ def find_scores(table: Table, columns: list[str], scale: Scale | None) -> FoundS
 
 
 def _has_statuses(table: Table, column: str | None) -> bool:
-    return column is not None and any(row.cells.get(column) in get_args(Status) for row in table.rows)
+    statuses = get_args(Status)
+    return column is not None and any(row.cells.get(column) in statuses for row in table.rows)
 
 
 def _values(table: Table, column: str, scale: Scale | None, *, certain: bool) -> list[float | None]:
