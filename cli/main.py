@@ -8,12 +8,12 @@ from typing import Annotated
 
 import typer
 
-from ragmeter.cli import compare, demo, drift, evaluate, importing, init, results
+from ragmeter.cli import check, compare, demo, drift, evaluate, importing, init, results
 from ragmeter.cli.output import say
 from ragmeter.errors import Exit, RagmeterError
 
 _GROUPS = {
-    "Start": (demo.demo, init.init),
+    "Start": (demo.demo, init.init, check.check),
     "Evaluate": (evaluate.run, evaluate.score),
     "Decide": (compare.compare, compare.gate, compare.baseline, drift.drift),
     "Results": (results.runs, results.show, results.export, importing.import_, results.sql),

@@ -23,6 +23,13 @@ from ragmeter.settings import ProfilePath, Section, Share
 from ragmeter.sut.settings import SutSettings, overlay
 from ragmeter.text import suggestion
 
+_IN_TOML_TERMS = {
+    "missing": "this key is required. Add it",
+    "tuple_type": 'write a list, like ["a", "b"]',
+    "model_type": "write a table: its name in [brackets], and its keys on the lines below",
+    "dict_type": 'write a table, like { name = "value" }',
+}
+
 
 class Profile(Section):
     name: str = Field(
@@ -109,7 +116,6 @@ def _explain(problem: ErrorDetails, origin: str) -> str:
     keys = [str(key) for key in problem["loc"]]
     if keys[:1] == ["judge"] and keys[1:2] in (["openai"], ["embedded"]):
         del keys[1]
-    message = "this key is required. Add it" if problem["type"] == "missing" else problem["msg"]
-    message = message.removeprefix("Value error, ")
+    message = _IN_TOML_TERMS.get(problem["type"], problem["msg"]).removeprefix("Value error, ")
     place = f"{origin}, {'.'.join(keys)}" if keys else origin
     return f"{place}: {message}{'' if message.endswith(('.', '?')) else '.'}"

@@ -1,14 +1,18 @@
 """What the sections of a profile share. Each part of the library declares its own section."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_serializer, model_validator
 
 from ragmeter.errors import InputError
 from ragmeter.text import suggestion
+
+_CREDENTIAL = re.compile("auth|key|token|secret|password|cookie", re.IGNORECASE)
+_HIDDEN = "[secret]"
 
 
 class Section(BaseModel):
@@ -38,11 +42,20 @@ def _http_url(url: str) -> str:
     parts = urlsplit(url)
     if parts.username or parts.password:
         raise ValueError("the URL holds a password, which would be stored. Name it with `api_key_env` or `headers_env`")
-    if parts.scheme not in ("http", "https") or not parts.hostname:
+    port = parts.netloc.rpartition("]")[2].partition(":")[2]
+    if parts.scheme not in ("http", "https") or not parts.hostname or not re.fullmatch(r"\d{0,5}|.*\{.*", port):
         raise ValueError(f"`{url}` is not a URL. Write it like http://localhost:8000/v1")
     return url
 
 
+def _variable_name(name: str) -> str:
+    # The name is not repeated, since it is most likely the secret itself.
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("give the name of an environment variable, such as MY_API_KEY, and put the secret in that")
+    return name
+
+
+Variable = Annotated[str, AfterValidator(_variable_name)]
 ProfilePath = Annotated[Path, AfterValidator(_from_profile)]
 Url = Annotated[str, AfterValidator(_http_url)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -61,11 +74,15 @@ def secret(variable: str, purpose: str) -> str:
 class Access(Section):
     """How a service knows its caller."""
 
-    api_key_env: str | None = Field(default=None, description="The environment variable that holds the key.")
-    headers: dict[str, str] = Field(default={}, description="Extra headers. They are stored, so keep secrets out.")
-    headers_env: dict[str, str] = Field(
+    api_key_env: Variable | None = Field(default=None, description="The environment variable that holds the key.")
+    headers: dict[str, str] = Field(default={}, description="Extra headers. Secrets belong in `headers_env`.")
+    headers_env: dict[str, Variable] = Field(
         default={}, description="Secret headers: each header's name, and the environment variable with its value."
     )
+
+    @field_serializer("headers", when_used="json")
+    def _hide_credentials(self, headers: dict[str, str]) -> dict[str, str]:
+        return {name: _HIDDEN if _CREDENTIAL.search(name) else value for name, value in headers.items()}
 
     def api_key(self) -> str | None:
         return secret(self.api_key_env, "the API key") if self.api_key_env else None
@@ -76,11 +93,13 @@ class Access(Section):
 
     def redact(self, text: str) -> str:
         """Servers echo keys in their errors, and errors are stored."""
-        for variable in (self.api_key_env, *self.headers_env.values()):
-            value = os.environ.get(variable or "", "").strip()
+        named = [
+            os.environ.get(variable or "", "").strip() for variable in (self.api_key_env, *self.headers_env.values())
+        ]
+        for value in (*named, *(value for name, value in self.headers.items() if _CREDENTIAL.search(name))):
             for form in (value, value.rpartition(" ")[2]):  # with and without "Bearer "
                 if form:
-                    text = text.replace(form, "[secret]")
+                    text = text.replace(form, _HIDDEN)
         return text
 
 

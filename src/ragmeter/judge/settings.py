@@ -1,5 +1,6 @@
 """The `[judge]` and `[embeddings]` sections of a profile."""
 
+from difflib import get_close_matches
 from typing import Annotated, Any
 
 from pydantic import Discriminator, Field, Tag
@@ -11,7 +12,9 @@ from ragmeter.settings import Endpoint, Url
 
 def _kind(given: Any) -> str | None:
     if isinstance(given, dict):
-        return str(given.get("kind", "openai" if "base_url" in given else "embedded"))
+        # A near miss counts, so that the error suggests `base_url` and not one of the embedded judge's keys.
+        has_url = get_close_matches("base_url", map(str, given), cutoff=0.7)
+        return str(given.get("kind", "openai" if has_url else "embedded"))
     return getattr(given, "kind", None)
 
 
