@@ -79,7 +79,7 @@ class Panel:
             limiter=limiter if remote and _share_limits(remote, embeddings) else None,
             more_coming=lambda: bool(self._replies.pending),
         )
-        self._bare = (*judges, embedder)
+        self._bare: tuple[Judge | Embedder, ...] = (*judges, embedder)
         self.judges: tuple[Judge, ...] = tuple(CachedJudge(each, self._replies, epoch) for each in judges)
         self.embedder: Embedder = CachedEmbedder(embedder, self._vectors, epoch)
         self.identity: dict[str, JsonValue] = {
@@ -110,7 +110,9 @@ class Panel:
         return list(dict.fromkeys(note for judge in self.judges for note in judge.notes()))
 
     async def aclose(self) -> None:
-        for part in (self._replies, self._vectors, *self._bare):
+        await self._replies.aclose()
+        await self._vectors.aclose()
+        for part in self._bare:
             await part.aclose()
         self._cache.close()
 

@@ -84,6 +84,8 @@ async def _try_judges(judges: Sequence[Judge], model: str) -> AsyncIterator[Said
     poor = False
     for judge in judges:
         for task, trial in tasks.items():
+            if poor and trial is _read_long_prompt:
+                continue  # it can take minutes, and would not change the advice
             yield (said := await _attempt(task, partial(trial, judge)))
             if said[0] == "down":
                 return

@@ -119,7 +119,7 @@ class Chat:
         parameters = {"temperature": dialect.temperature, "seed": dialect.seed, dialect.max_tokens_field: self._room}
         return {
             "output_mode": dialect.output_mode,
-            "parameters": {name: value for name, value in parameters.items() if value is not None} | self.settings.body,
+            "parameters": {**{k: v for k, v in parameters.items() if v is not None}, **self.settings.body},
             "models": list(self._connection.models),
             "max_prompt_tokens": self._window.limit,
             "cut_prompts": self._window.cuts,
