@@ -1,0 +1,69 @@
+import pytest
+
+from ragmeter.metrics.diagnosis import diagnose, leading_cause
+from ragmeter.metrics.overall import overall_score
+from ragmeter.metrics.settings import Weights
+from ragmeter.records import Answer, Case, Row, Score, Verdict
+
+
+def row(correctness=1, recall=1, relevancy=1, faithfulness=1, *, others=(), answerable=True, **fields):
+    values = {
+        "answer_correctness": correctness,
+        "context_recall": recall,
+        "answer_relevancy": relevancy,
+        "faithfulness": faithfulness,
+        **dict(others),
+    }
+    return Row(
+        position=0,
+        case=Case(id="q", user_input="?", answerable=answerable),
+        scores={name: Score.of(value) for name, value in values.items() if value is not None},
+        **{"answer": Answer(response="Yes.", retrieved_contexts=("A chunk.",))} | fields,
+    )
+
+
+@pytest.mark.parametrize(
+    ("scored", "overall", "cause"),
+    [
+        (row(0.975, 1, 0.64, 1), 0.9425, "healthy"),
+        (row(0.06, 0, 0, 0), 0.03, "retrieval_missed"),
+        (row(0.36, 1, 1, 1), 0.68, "weak_generation"),
+        (row(0.47, 0, 0.73, 0.43, others={"rephrase_fidelity": 0.3}), 0.38, "rephrase_damage"),
+    ],
+)
+def test_worked_examples(scored, overall, cause):
+    assert overall_score(scored.case, scored.answer, scored.scores, Weights()).value == pytest.approx(overall)
+    assert diagnose(scored, 0.5) == cause
+
+
+CONTRADICTED = {"reference_vs_chunks": (Verdict(claim="It is 8.", verdict="contradicted", sources=(0,)),)}
+
+
+@pytest.mark.parametrize(
+    ("scored", "cause"),
+    [
+        (row(answer=Answer(error="timed out")), "unmeasured"),
+        (row(None, None, None, None), "unmeasured"),
+        (row(None, None, None, None, others={"abstention": 0}, answerable=False), "answered_unanswerable"),
+        (row(None, None, None, None, others={"abstention": 1}, answerable=False, declined=True), "healthy"),
+        (row(1, 0, 1, 0, verdicts=CONTRADICTED), "stale_context"),
+        (row(1, 0, 1, 0), "answered_from_memory"),
+        (row(0.1, 1, 0, 0, declined=True), "needless_refusal"),
+        (row(0.1, 0, 0, 0, declined=True), "retrieval_missed"),
+        (row(None, None, 0, 0, declined=True), "needless_refusal"),
+        (row(None, None, 0, 0, declined=True, answer=Answer(retrieved_contexts=())), "retrieval_missed"),
+        (row(None, None, others={"recall@1": 1, "recall@5": 0.2}), "retrieval_missed"),
+        (row(0, 1, 0, 0), "hallucination"),
+        (row(0, 1, 0, 1), "off_topic"),
+        (row(others={"context_precision": 0.3}), "noisy_ranking"),
+        (row(others={"rephrase_fidelity": 0.1}), "healthy"),
+        (row(0.5, 0.5, 0.5, 0.5), "healthy"),
+    ],
+)
+def test_each_row_gets_its_first_cause(scored, cause):
+    assert diagnose(scored, 0.5) == cause
+
+
+def test_the_leading_cause_is_the_commonest_fault_and_then_the_earliest():
+    assert leading_cause({"healthy": 9, "off_topic": 2, "retrieval_missed": 2}).name == "retrieval_missed"
+    assert leading_cause({"healthy": 9}) is None

@@ -1,0 +1,125 @@
+import pytest
+
+from doubles.http import Server
+from doubles.judge import error
+from doubles.sut import SutServer, completion
+from ragmeter import InputError
+from ragmeter.profile import load_profile
+from ragmeter.records import Answer
+from ragmeter.run.journal import Journal
+from ragmeter.run.plan import plan_run
+from ragmeter.run.records import Options
+from ragmeter.run.session import Session
+from ragmeter.run.start import plan_from_profile
+from ragmeter.store.store import Store
+
+OPEN = "The gate is open."
+
+
+def cases(count):
+    return [{"user_input": f"Question {n}?", "reference": OPEN, "category": "ab"[n % 2]} for n in range(count)]
+
+
+def session_for(profile, **options):
+    return Session(plan_run(load_profile(profile), Options(**options)), Store())
+
+
+def evaluate(profile, **options):
+    with session_for(profile, **options) as session:
+        return session.evaluate(), session.rows
+
+
+@pytest.fixture
+def sut():
+    with SutServer(lambda _: {"response": OPEN, "retrieved_contexts": [OPEN]}) as server:
+        yield server
+
+
+@pytest.mark.parametrize(("failures", "covered"), [(1, True), (2, False)])
+def test_failed_rows_count_against_the_coverage_floor(write_profile, sut, failures, covered):
+    failing = [case["user_input"] for case in cases(failures)]
+    sut.answers = lambda question: error(400, "No.") if question in failing else OPEN
+    run, rows = evaluate(write_profile(cases(20), sut))
+    assert (run.summary.covered, run.summary.metrics["overall"].failed) == (covered, failures)
+    assert rows[0].scores["faithfulness"].status == "not_applicable"  # as for the rows that were answered
+
+
+def test_with_no_answer_at_all_every_metric_has_failed(write_profile, sut):
+    sut.answers = lambda _: error(400, "No.")
+    run, _ = evaluate(write_profile(cases(2), sut))
+    assert {(metric.mean, metric.failed) for metric in run.summary.metrics.values()} == {(None, 2)}
+
+
+def test_repeats_ask_again_and_no_answer_is_reused_across_runs(write_profile, sut):
+    profile = write_profile(cases(2), sut, top="repeats = 3")
+    evaluate(profile)
+    _, rows = evaluate(profile)
+    assert len(sut.questions) == 12
+    assert sorted(row.repeat for row in rows) == [0, 0, 1, 1, 2, 2]
+
+
+def test_a_sample_is_the_same_in_any_order_and_keeps_to_its_categories(write_profile, sut):
+    def drawn(golden):
+        plan = session_for(write_profile(golden, sut), sample=5, categories=("a",)).plan
+        return {(case.user_input, case.category) for case, _ in plan.questions}
+
+    assert drawn(cases(40)) == drawn(cases(40)[::-1])
+    assert [category for _, category in drawn(cases(40))] == ["a"] * 5
+
+
+@pytest.mark.parametrize("rows", [1, 300, 5000])
+def test_the_number_of_tasks_is_bounded(write_profile, sut, rows):
+    session = session_for(write_profile(cases(rows), sut))
+    assert [position for batch in session.batches() for position in batch] == list(range(rows))
+    assert len(session.batches()) * (len(session.plan.metrics) + 3) <= 150
+
+
+def test_the_probe_reports_the_recall_that_a_harmful_rephrase_cost(write_profile):
+    def respond(request):
+        if request.json.get("rephrase") is False:
+            return completion(OPEN, [OPEN])
+        harmed = request.json["messages"][-1]["content"] == "Question 0?"
+        return completion(OPEN, ["Bread."], rephrased_query="bread recipes" if harmed else "Question 1?")
+
+    with Server(respond) as sut:
+        sut.base_url = sut.url
+        run, (harmed, missed) = evaluate(
+            write_profile(cases(2), sut, more="[sut.without_rephrase.body]\nrephrase = false")
+        )
+    assert len(sut.requests) == 3
+    assert (harmed.diagnosis, harmed.scores["rephrase_fidelity"].details["recall_cost"]) == ("rephrase_damage", 1)
+    assert "recall_cost" not in missed.scores["rephrase_fidelity"].details
+    assert any("+1.00" in note for note in run.summary.notes)
+
+
+def test_two_wordings_are_averaged_and_their_disagreement_is_flagged(write_profile, sut, judge):
+    prompts = []
+
+    def one_wording_is_strict(asked):
+        if asked.primitive == "support":
+            prompts.append(asked.body["messages"][0]["content"])
+            if prompts[-1] == prompts[0]:
+                return {"verdicts": [found | {"verdict": "absent", "sources": []} for found in asked.right["verdicts"]]}
+        return None
+
+    judge.fault = one_wording_is_strict
+    run, [row] = evaluate(write_profile(cases(1), sut, more="both_wordings = true"), metrics=("faithfulness",))
+    assert (row.scores["faithfulness"].value, row.scores["faithfulness"].details["disagree"]) == (0.5, True)
+    assert any("disagree" in note for note in run.summary.notes)
+
+
+def test_a_resume_is_refused_once_the_questions_have_changed(write_profile, sut):
+    with session_for(write_profile(cases(2), sut)) as session:
+        session.query(range(1))
+    plan, unfinished = plan_from_profile(write_profile(cases(3), sut), Options(), Store(), resume=True)
+    with pytest.raises(InputError, match="golden set has changed"):
+        Session(plan, Store(), resumed=unfinished)
+
+
+def test_the_journal_outlives_a_line_that_was_cut_short(tmp_path):
+    path = tmp_path / "journal"
+    for name in ("whole", "cut"):
+        Journal(path).add_answer((name, 0), Answer(response="Größe\u2028\n"))
+    path.write_bytes(path.read_bytes()[:-20])
+    Journal(path).add_answer(("later", 0), Answer())
+    assert Journal(path).answers == {("whole", 0): Answer(response="Größe\u2028\n"), ("later", 0): Answer()}

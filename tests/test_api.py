@@ -1,0 +1,43 @@
+import asyncio
+
+import pandas as pd
+import pytest
+
+import ragmeter as api
+
+OPEN = "The gate is open."
+ROW = {"user_input": "Is the gate open?", "response": f"{OPEN} It sings.", "retrieved_contexts": [OPEN]}
+
+
+def test_it_scores_inside_a_running_event_loop(write_profile):
+    async def notebook_cell():
+        return api.score([ROW], metrics=["faithfulness"], profile=write_profile())
+
+    result = asyncio.run(notebook_cell())
+    assert result.metrics["faithfulness"].mean == result.rows[0].scores["faithfulness"].value == 0.5
+
+
+def test_frames_go_in_and_come_out(write_profile):
+    result = api.score(pd.DataFrame([ROW]), metrics=["faithfulness"], profile=write_profile())
+    assert pd.DataFrame(result.records()).loc[0, ["faithfulness", "faithfulness_status"]].tolist() == [0.5, "scored"]
+
+
+def test_it_asks_a_function(write_profile):
+    async def system(question):
+        return {"response": OPEN, "retrieved_contexts": [OPEN]}
+
+    result = api.score([{"user_input": "Open?"}], metrics=["faithfulness"], profile=write_profile(), system=system)
+    assert (result.rows[0].response, result.metrics["faithfulness"].mean) == (OPEN, 1)
+
+
+def test_a_run_is_stored_only_on_request(write_profile, ragmeter):
+    api.score([ROW], profile=write_profile())
+    saved = api.score([ROW], profile=write_profile(), save=True, label="kept")
+    assert [(run["run_id"], run["label"]) for run in ragmeter("runs", "--json").json["runs"]] == [
+        (saved.run_id, "kept")
+    ]
+
+
+def test_bad_input_raises(write_profile):
+    with pytest.raises(api.InputError, match="no recorded answer"):
+        api.score([{"user_input": "Open?"}], profile=write_profile())
