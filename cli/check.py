@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -33,18 +33,33 @@ def check(
 ) -> None:
     """Check a golden set. With a profile, also try the system, the judge and the embeddings."""
     from ragmeter.dataset.review import read_document_ids, review_dataset
+    from ragmeter.drift.probes import probe_index
     from ragmeter.profile import amend, load_profile
+    from ragmeter.records import Finding
 
     if profile is None and dataset is None:
         raise InputError("There is nothing to check. Give --dataset, --profile or both.")
     reading = {"columns": pairs(column, "--column")} | ({"sheet": sheet} if sheet else {})
     settings = amend(load_profile(profile), reading=reading)
+    facts = settings.index.facts | ({"index_version": index_version} if index_version else {})
+    findings: list[Finding] = []
+
+    def look_up(expected: set[str]) -> set[str] | None:
+        probed = probe_index(settings.index, expected, facts)
+        # A run goes on without its probe, so a failed one is only a warning.
+        findings.extend(Finding(subject="index", level="warning", message=problem) for problem in probed.problems)
+        if probed.facts:
+            said = ", ".join(f"{name} = {value}" for name, value in probed.facts.items())
+            findings.append(Finding(subject="index", level="ok", message=f"It reports {said}."))
+        return read_document_ids(corpus) if corpus else probed.present
+
     review = None
     if path := dataset or settings.dataset:
-        review = review_dataset(path, settings.reading, known_ids=read_document_ids(corpus) if corpus else None)
+        review = review_dataset(path, settings.reading, look_up=look_up)
         if not as_json:
             _print_review(review)
-    findings = _try_services(settings, review.dataset.cases if review else (), index_version) if profile else []
+    if profile:
+        findings += _try_services(settings, review.dataset.cases if review else (), facts)
     if as_json:
         print_json(_review_fields(review) | {"findings": findings})
     else:
@@ -55,7 +70,7 @@ def check(
         raise typer.Exit(Exit.QUALITY_FAILED)
 
 
-def _try_services(profile: "Profile", cases: "tuple[Case, ...]", index_version: str | None) -> "list[Finding]":
+def _try_services(profile: "Profile", cases: "tuple[Case, ...]", facts: dict[str, Any]) -> "list[Finding]":
     import asyncio
 
     from ragmeter.judge.trial import try_panel
@@ -68,7 +83,7 @@ def _try_services(profile: "Profile", cases: "tuple[Case, ...]", index_version: 
             # A question that can be answered shows whether chunks are found.
             stand_in = Case(id="check", user_input="What can you help me with?")
             case = min(cases, key=lambda case: not case.answerable, default=stand_in)
-            findings += asyncio.run(try_sut(profile.sut, case, {"index_version": index_version}))
+            findings += asyncio.run(try_sut(profile.sut, case, facts))
         elif cases and cases[0].recorded is None:
             message = "There is nothing to score yet. Add a [sut] section, or a `response` column of recorded answers."
             findings.append(Finding(subject="sut", level="warning", message=message))

@@ -106,3 +106,14 @@ def test_a_profile_needs_no_golden_set_and_no_system(folder, judged):
     done = run("--profile", "p.toml")
     assert (done.exit_code, done.stdout.split()[:2]) == (0, ["judge", "ok"])
     assert "nothing to score yet" in run("--profile", "p.toml", "--dataset", "golden.csv").stdout
+
+
+def test_expected_documents_are_looked_up_in_the_profiles_index(folder, judged):
+    (folder / "p.toml").write_text(f'dataset = "golden.csv"\n[index]\nids_file = "ids.txt"\n{judged}')
+    unprobed = run("--profile", "p.toml")
+    assert unprobed.exit_code == 0
+    assert "not looked up" in unprobed.stdout
+    assert "index.ids_file gave nothing" in unprobed.stdout
+    (folder / "ids.txt").write_text("d2\n")
+    problems = json.loads(run("--profile", "p.toml", "--json").stdout)["problems"]
+    assert [(problem["row"], problem["kind"]) for problem in problems] == [(3, "missing_document")]

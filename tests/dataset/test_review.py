@@ -20,7 +20,7 @@ def test_every_problem_is_listed():
         {"id": "e", "question": "Where is the shop?", "reference": " "},
         {"id": "f", "question": "Who wins in 2050?", "answerable": "no"},
         {"id": "g", "question": "Is it free?", "reference": "No", "answerable": "perhaps"},
-        known_ids={"d1"},
+        look_up=lambda expected: expected & {"d1"},
     ) == [
         (1, "missing_document"),
         (2, "duplicate_id"),

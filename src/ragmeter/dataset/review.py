@@ -1,6 +1,6 @@
 """Reviews a golden set: every problem in it, and what a set of its size can show."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 
 from ragmeter.dataset.cases import Dataset, Problem, scan_dataset
@@ -13,6 +13,9 @@ from ragmeter.dataset.table import Source, read_table
 from ragmeter.errors import InputError
 from ragmeter.stats.planning import detectable_gain, interval_width
 from ragmeter.text import count, shorten
+
+# Given the expected ids, it returns at least those that the knowledge base has, or None if it cannot tell.
+LookUp = Callable[[set[str]], Collection[str] | None]
 
 _DOCUMENT_IDS = ("id", "docid", "documentid", "chunkid")
 
@@ -31,11 +34,9 @@ class Review:
     precision: Precision
 
 
-def review_dataset(
-    source: Source, settings: ReadingSettings = DETECT, *, known_ids: Collection[str] | None = None
-) -> Review:
-    """`known_ids` are the documents in the knowledge base, if they are known."""
+def review_dataset(source: Source, settings: ReadingSettings = DETECT, *, look_up: LookUp | None = None) -> Review:
     dataset, problems = scan_dataset(source, settings)
+    known_ids = look_up({one for case in dataset.cases for one in case.expected_ids}) if look_up else None
     repeats = list(_repeats(dataset))
     problems += [problem for problem in repeats if problem]
     problems += [*_empty_references(dataset), *_missing_documents(dataset, known_ids)]
@@ -104,7 +105,7 @@ def _notes(dataset: Dataset, known_ids: Collection[str] | None) -> Iterator[str]
     if "reference" not in dataset.columns.values():
         yield "No column holds references, so answer correctness and context recall cannot be scored."
     if known_ids is None and any(case.expected_ids for case in dataset.cases):
-        yield "The expected documents were not looked up. To do so, give `--corpus`."
+        yield "The expected documents were not looked up. For that, give `--corpus`, or a probe under [index]."
     spellings: dict[str, dict[str, None]] = {}
     for case in dataset.cases:
         if case.category:
