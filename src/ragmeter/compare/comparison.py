@@ -31,6 +31,10 @@ class _Paired:
     notes: list[str]
 
 
+def compare(base: Side, candidate: Side, gate: GateSettings, scoring: ScoringSettings) -> Comparison:
+    return compare_many(base, [candidate], gate, scoring)[0]
+
+
 def compare_many(
     base: Side, candidates: Sequence[Side], gate: GateSettings, scoring: ScoringSettings
 ) -> list[Comparison]:

@@ -110,7 +110,7 @@ def _questions_recur(runs: Sequence[Run], table: Floats, metric: str) -> bool:
 
 def _notes(history: History) -> Iterator[str]:
     if history.left_out:
-        yield f"Left out, as unfinished, under the coverage floor or judged otherwise: {count(history.left_out, 'run')}."
+        yield f"Left out, as unfinished, under the coverage floor or by the canary: {count(history.left_out, 'run')}."
     if history.runs and history.latest and history.latest is not history.runs[-1]:
         yield f"The latest monitored run, {history.latest.run_id}, is among them. This is the state before it."
     recently = dict.fromkeys(name for run in history.runs[-WARM_UP:] for name in _scored(run))

@@ -56,7 +56,7 @@ class History:
         return [summary_of(run, metric).mean for run in self.runs]
 
     def comparable(self, metric: str) -> tuple[list[int], str | None]:
-        """The places of the runs that measured a metric as the last run did, and why earlier ones are not among them."""
+        """The places of the runs that measured a metric as the last did, and why earlier ones are left out."""
         wanted = self._yardstick(self.runs[-1], metric)
         places: list[int] = []
         reason = None

@@ -80,7 +80,7 @@ def _ask_url(settings: IndexSettings, placeholders: Mapping[str, Any]) -> Found:
     present = {str(each) for each in ids} if isinstance(ids, list) else None
     facts: dict[str, JsonValue] = {"embedding_model": encodable(model)} if isinstance(model, str) else {}
     if str(documents).isdecimal() or present is not None:
-        facts["document_count"] = int(documents) if str(documents).isdecimal() else len(present or ())
+        facts["document_count"] = int(str(documents)) if str(documents).isdecimal() else len(present or ())
     if not facts:
         raise CannotMeasure("Its reply has no embedding model, count or ids. Point [index.paths] at them.")
     return facts, present

@@ -1,0 +1,108 @@
+"""`compare`, `baseline` and `gate` on stored runs."""
+
+import pytest
+
+from doubles.shop import Shop, evaluate, golden
+from ragmeter.compare.stored import stored_comparison
+from ragmeter.store.store import Store
+
+ALL, HARD = range(30), range(12)
+
+
+@pytest.fixture
+def shop():
+    with Shop() as server:
+        server.misses = HARD
+        yield server
+
+
+@pytest.fixture
+def profile(write_profile, shop):
+    path = write_profile(golden(30), shop)
+    evaluate(path, label="base")
+    return path
+
+
+def test_a_fix_ships_against_the_run_and_against_its_export_and_is_stored(ragmeter, profile, shop, tmp_path):
+    shop.misses = ()
+    fixed = evaluate(profile)
+    ran = ragmeter("compare", "base", "latest", "--json")
+    assert (ran.code, ran.json["metrics"]["context_recall"]["difference"]) == (0, pytest.approx(0.4))
+    with Store().reading() as db:
+        assert stored_comparison(db, fixed.run_id).model_dump(mode="json") == ran.json
+    query = "SELECT verdict, wins FROM comparisons JOIN comparison_metrics USING (comparison_id) WHERE role = 'primary'"
+    assert ragmeter("sql", query, "--json").json["rows"] == [{"verdict": "ship", "wins": 12}]
+    ragmeter("export", "base", "--out", tmp_path / "base.csv")
+    assert ragmeter("compare", tmp_path / "base.csv", "latest", "--json").json["metrics"] == ran.json["metrics"]
+
+
+@pytest.mark.parametrize(("fault", "where"), [("errors", HARD), ("declines", HARD), ("hides", HARD), ("hides", ALL)])
+def test_dodging_the_hard_questions_does_not_ship(ragmeter, profile, shop, fault, where):
+    setattr(shop, fault, where)
+    evaluate(profile)
+    for policy in ("improve", "no-regression"):
+        assert ragmeter("compare", "base", "latest", "--policy", policy).code in (1, 3)
+
+
+def test_a_failure_is_the_worst_score_and_many_keep_even_a_gain_from_shipping(ragmeter, profile, shop):
+    shop.misses, shop.errors = (), range(3)
+    evaluate(profile)
+    found = ragmeter("compare", "base", "latest", "--json").json
+    assert (found["metrics"]["context_recall"]["n"], found["metrics"]["context_recall"]["candidate"]) == (30, 0.9)
+    assert found["verdict"] == "inconclusive"
+
+
+def test_runs_of_two_judges_compare_only_once_judged_alike_and_the_system_is_not_asked(ragmeter, profile, shop):
+    profile.write_text(profile.read_text().replace('"rules"', '"newer"'))
+    evaluate(profile, label="new")
+    asked = len(shop.questions)
+    refused = ragmeter("compare", "base", "new")
+    assert (refused.code, "another judge" in refused.err, "--rejudge" in refused.err) == (2, True, True)
+    found = ragmeter("compare", "base", "new", "--rejudge", "--json").json
+    assert (found["metrics"]["overall"]["ties"], len(shop.questions)) == (30, asked)
+
+
+def test_other_weights_do_not_compare(ragmeter, profile):
+    profile.write_text(profile.read_text() + "[scoring.weights]\nfaithfulness = 1")
+    evaluate(profile)
+    assert "other weights" in ragmeter("compare", "base", "latest").err
+
+
+def test_the_gate_refuses_before_any_call(ragmeter, profile, shop, judge):
+    calls, written = (len(shop.requests), len(judge.requests)), profile.read_text()
+    assert "No baseline is pinned" in ragmeter("gate", "--profile", profile).err
+    ragmeter("baseline", "base")
+    for text, words in [
+        (written.replace('"rules"', '"newer"'), "--rejudge"),
+        (written + "[gate.floors]\nmrr = 1", "mrr"),
+    ]:
+        profile.write_text(text)
+        ran = ragmeter("gate", "--profile", profile)
+        assert (ran.code, words in ran.err) == (2, True)
+    assert (len(shop.requests), len(judge.requests)) == calls
+
+
+@pytest.mark.usefixtures("prefect_url")
+def test_the_gate_exits_by_verdict_and_run_only_reports_it(ragmeter, profile, shop, tmp_path):
+    ragmeter("baseline", "base")
+    shop.misses = ALL
+    ran = ragmeter("run", "--profile", profile, "--json")
+    assert (ran.code, ran.json["comparison"]["verdict"]) == (0, "shelve")
+    profile.write_text(profile.read_text().replace('"rules"', '"newer"'))
+    flags = ("--rejudge", "--policy", "no-regression", "--summary", tmp_path / "pr.md", "--json")
+    ran = ragmeter("gate", "--profile", profile, *flags)
+    assert (ran.code, ran.json["verdict"], ran.json["policy"]) == (1, "shelve", "no-regression")
+    assert "| context_recall | 30 | 0.600 | 0.000 |" in (tmp_path / "pr.md").read_text()
+
+
+@pytest.mark.usefixtures("prefect_url")
+def test_the_comparison_flow_runs_profiles_on_the_first_ones_golden_set(ragmeter, write_profile, shop):
+    with Shop() as better:
+        profiles = write_profile(golden(24), shop), write_profile([], better, name="better", top="repeats = 2")
+        ran = ragmeter("compare", *profiles, "--json")
+    assert (ran.code, ran.json["metrics"]["overall"]["n"], len(better.questions)) == (0, 24, 48)
+
+
+def test_profiles_with_different_judges_are_refused_before_any_question(ragmeter, write_profile, shop):
+    ran = ragmeter("compare", write_profile(golden(5), shop), write_profile([], shop, name="b", more="temperature = 1"))
+    assert (ran.code, "another judge" in ran.err, shop.questions) == (2, True, [])

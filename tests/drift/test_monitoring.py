@@ -1,0 +1,163 @@
+"""Drift over stored runs, and the judge canary."""
+
+import json
+from datetime import timedelta
+
+import pytest
+
+from doubles.shop import Shop, evaluate, golden, session_for
+from ragmeter.drift.monitor import check_judge, watch
+from ragmeter.drift.stored import stored_drift
+from ragmeter.run.services import CACHE_FILE
+from ragmeter.store.rows import read_rows, row_changes
+from ragmeter.store.runs import run_changes
+from ragmeter.store.store import Store
+
+TOYS = range(0, 12, 2)
+
+
+@pytest.fixture
+def shop():
+    with Shop() as server:
+        yield server
+
+
+def night(profile, **options):
+    with session_for(profile, monitor=True, **options) as session:
+        session.evaluate()
+        assert check_judge(session) is None
+        return watch(session)
+
+
+def copy_back(run, nights, change_row=lambda row, day: row):
+    """Stores the run again for each of so many nights before it."""
+    with Store().reading() as db:
+        rows = read_rows(db, run.run_id)
+    changes = []
+    for day in range(1, nights + 1):
+        copy = run.model_copy(update={"run_id": f"night{day}", "started_at": run.started_at - timedelta(day)})
+        changes += [*run_changes(copy), *row_changes(copy.run_id, [change_row(row, day) for row in rows])]
+    Store().write(changes)
+
+
+@pytest.fixture
+def profile(write_profile, shop, tmp_path):
+    """A profile with 14 healthy nights behind it."""
+    (tmp_path / "ids.txt").write_text("\n".join(f"doc-{number}" for number in range(12)))
+    index = '[index]\nids_file = "ids.txt"\nfacts = { embedding_model = "small", chunk_size = 200 }'
+    path = write_profile(golden(12), shop, more=index)
+    copy_back(evaluate(path, monitor=True), 13)
+    return path
+
+
+def test_an_alarm_says_since_when_what_fell_and_what_changed(ragmeter, profile, shop, tmp_path):
+    assert night(profile).message == "No drift."
+    shop.misses = TOYS
+    (tmp_path / "ids.txt").write_text("\n".join(f"doc-{number}" for number in range(1, 12, 2)))
+    (tmp_path / "bot.jsonl").write_text("".join(json.dumps(case) + "\n" for case in golden(13)))
+    profile.write_text(profile.read_text().replace("small", "large").replace("= 200", "= 900"))
+    report = night(profile)
+    recall = report.metrics["context_recall"]
+    assert (report.since.number, recall.baseline, report.metrics["faithfulness"].alarm) == (16, 1, False)
+    assert [(fell.name, fell.before, fell.after) for fell in recall.categories] == [("toys", 1, 0)]
+    assert {fell.name for fell in recall.questions} == {f"q{number}" for number in TOYS}
+    kinds = ["missing_documents", "embedding_model", "document_count", "retrieval", "retrieval", "golden_set"]
+    assert [change.kind for change in report.changes] == kinds
+    ran = ragmeter("drift", "--profile", profile)
+    assert (ran.code, "index.chunk_size went from 200 to 900." in ran.out) == (1, True)
+    with Store().reading() as db:
+        assert stored_drift(db, report.since.run_id) == report
+
+
+def test_experiments_and_runs_under_the_coverage_floor_stay_out(profile, shop):
+    shop.misses = TOYS
+    evaluate(profile)
+    shop.errors = [1]
+    report = night(profile)
+    assert (report.alarm, report.runs) == (False, 14)
+    assert "state before it" in report.notes[-1]
+
+
+def test_another_judge_starts_a_baseline_and_going_back_resumes_the_old(profile, shop):
+    written, shop.misses = profile.read_text(), TOYS
+    profile.write_text(written.replace('"rules"', '"newer"'))
+    report = night(profile)
+    assert (report.alarm, "another judge" in report.notes[0]) == (False, True)
+    profile.write_text(written)
+    assert night(profile).alarm
+
+
+def test_an_emptied_cache_starts_a_baseline(write_profile, shop, home):
+    path = write_profile(golden(3), shop)
+    night(path)
+    for file in home.glob(f"{CACHE_FILE}*"):
+        file.unlink()
+    report = night(path)
+    assert (report.metrics["overall"].runs, "cache was emptied" in report.notes[0]) == (1, True)
+
+
+def test_chunks_that_are_no_longer_shown_are_said_to_be_unwatched(profile, shop):
+    shop.hides = range(12)
+    assert "not watched: context_recall" in night(profile).notes[-1]
+
+
+def test_new_questions_every_night_are_watched_by_their_means(write_profile, shop):
+    def renamed(row, day):
+        return row.model_copy(update={"case": row.case.model_copy(update={"id": f"{row.case.id}-{day}"})})
+
+    path = write_profile(golden(4), shop)
+    copy_back(evaluate(path, monitor=True), 14, renamed)
+    shop.misses = range(4)
+    assert night(path).alarm
+
+
+@pytest.mark.parametrize(("flags", "alarm"), [((), False), (("--same-judge",), True)])
+def test_imported_means_are_a_baseline_only_if_the_user_vouches(ragmeter, write_profile, shop, tmp_path, flags, alarm):
+    path, shop.misses = write_profile(golden(4), shop), range(4)
+    (tmp_path / "past.jsonl").write_text('{"context_recall": 0.9}\n' * 14)
+    ragmeter("import", tmp_path / "past.jsonl", "--profile", path, *flags)
+    assert night(path).alarm == alarm
+
+
+def always(verdict):
+    def fault(asked):
+        if asked.primitive != "support":
+            return None
+        sources = [asked.message["sources"][0]["id"]] if verdict == "supported" else []
+        return {"verdicts": [found | {"verdict": verdict, "sources": sources} for found in asked.right["verdicts"]]}
+
+    return fault
+
+
+@pytest.mark.parametrize("verdict", ["absent", "supported"])
+def test_the_canary_sees_a_changed_judge_that_the_cache_hides(ragmeter, write_profile, shop, judge, verdict):
+    path = write_profile(golden(20), shop)
+    night(path)
+    before = judge.chat_calls
+    assert (night(path).canary.departed, judge.chat_calls - before) == (0, 30)
+    judge.fault = always(verdict)
+    report = night(path)
+    assert (report.judge_changed, report.alarm, report.runs) == (True, False, 2)
+    assert ragmeter("drift", "--profile", path).code == 4
+    assert ragmeter("drift", "--profile", path, "--accept-judge").code == 0
+    claims = judge.counts["claims"]
+    report = night(path)
+    assert (report.judge_changed, report.metrics["overall"].runs, judge.counts["claims"] > claims) == (False, 1, True)
+
+
+def test_a_changed_judge_is_not_reported_as_a_worse_system(profile, judge, home):
+    night(profile)
+    judge.fault = always("absent")
+    for file in home.glob(f"{CACHE_FILE}*"):
+        file.unlink()
+    report = night(profile)
+    assert (report.judge_changed, report.alarm) == (True, False)
+
+
+@pytest.mark.usefixtures("prefect_url")
+def test_a_monitored_run_exits_1_on_an_alarm(ragmeter, profile, shop):
+    shop.misses = TOYS
+    ran = ragmeter("run", "--profile", profile, "--monitor", "--json")
+    assert (ran.code, ran.json["drift"]["alarm"]) == (1, True)
+    stored = ragmeter("sql", "SELECT run_id, alarm FROM drift_checks", "--json").json["rows"]
+    assert stored == [{"run_id": ran.json["run_id"], "alarm": True}]
