@@ -11,7 +11,7 @@ import typer
 from ragmeter.cli.options import AsJson
 from ragmeter.cli.output import print_json, say, showing_progress, warn
 from ragmeter.demo.faults import Fault
-from ragmeter.errors import Exit, InputError
+from ragmeter.errors import CannotMeasure, Exit, InputError
 from ragmeter.judge.embedded.settings import DEFAULT_EMBEDDING_MODEL
 from ragmeter.run.records import Options
 from ragmeter.text import count
@@ -56,29 +56,30 @@ def _evaluate(fault: Fault, as_json: bool) -> None:
     from ragmeter.home import home, write_whole
 
     profile = home() / "demo.toml"
-    outcomes = []
     with DemoServer() as server:
         write_whole(profile, profile_text(server.base_url, GOLDEN_SET).encode())
         warm_up()
         say("1/3 Starting a small RAG system on Python's language reference. Models download once.", stderr=True)
         with showing_progress():
             index = Index(python_reference(), DEFAULT_EMBEDDING_MODEL)
-            steps = (
-                (f"2/3 Asking it {QUESTIONS} questions, and judging the answers.", "demo-healthy", RagSystem(index)),
-                (f"3/3 Breaking its {fault}, and asking again.", f"demo-{fault}", RagSystem(index, fault)),
-            )
-        for announcement, label, system in steps:
-            say(announcement, stderr=True)
-            server.system = system
-            with showing_progress():
-                outcomes.append(launch(profile, Options(label=label, sample=QUESTIONS)))
-    healthy, broken = outcomes
-    print_demo(fault, healthy.run, broken.run, as_json=as_json)
+            server.system, faulty = RagSystem(index), RagSystem(index, fault)
+
+        say(f"2/3 Asking it {QUESTIONS} questions, and judging the answers.", stderr=True)
+        with showing_progress():
+            healthy = launch(profile, Options(label="demo-healthy", sample=QUESTIONS))
+
+        say(f"3/3 Breaking its {fault}, and asking again.", stderr=True)
+        server.system = faulty
+        with showing_progress():
+            broken = launch(profile, Options(label=f"demo-{fault}", sample=QUESTIONS, baseline=healthy.run.run_id))
+
+    for outcome in (healthy, broken):
+        if outcome.exit_code is Exit.COULD_NOT_MEASURE:
+            raise CannotMeasure(f"Too many rows failed. `ragmeter show {outcome.run.label}` gives the reasons.")
+    assert broken.comparison is not None
+    print_demo(fault, healthy.run, broken.run, broken.comparison, as_json=as_json)
     for notice in (*healthy.notices, *broken.notices):
         warn(notice)
-    # The broken run is meant to score badly, so only a failure to measure is the demo's own.
-    if Exit.COULD_NOT_MEASURE in (healthy.exit_code, broken.exit_code):
-        raise typer.Exit(Exit.COULD_NOT_MEASURE)
 
 
 def _serve(fault: Fault | None, port: int, corpus: Path | None, embedding_model: str, as_json: bool) -> None:

@@ -8,13 +8,9 @@ from rich.table import Table
 from rich.text import Text
 
 from ragmeter.cli.output import console, print_json, print_table, say
-from ragmeter.compare.comparison import compare
 from ragmeter.compare.records import Comparison
-from ragmeter.compare.settings import GateSettings
-from ragmeter.compare.sides import run_side
 from ragmeter.demo.faults import Fault
 from ragmeter.metrics.diagnosis import CAUSES, leading_cause
-from ragmeter.metrics.settings import ScoringSettings
 from ragmeter.records import Row
 from ragmeter.report import wording
 from ragmeter.run.records import Run, Summary
@@ -33,9 +29,8 @@ class _Result:
     rows: list[Row]
 
 
-def print_demo(fault: Fault, healthy_run: Run, broken_run: Run, *, as_json: bool) -> None:
+def print_demo(fault: Fault, healthy_run: Run, broken_run: Run, comparison: Comparison, *, as_json: bool) -> None:
     with Store().reading() as db:
-        comparison = compare(run_side(db, healthy_run), run_side(db, broken_run), GateSettings(), ScoringSettings())
         healthy, broken = (
             _Result(run, run.summary, read_rows(db, run.run_id)) for run in (healthy_run, broken_run) if run.summary
         )
@@ -49,7 +44,7 @@ def print_demo(fault: Fault, healthy_run: Run, broken_run: Run, *, as_json: bool
         print_json({"fault": fault, **found, **runs, "comparison": comparison})
         return
     _heading("What was broken")
-    say(f"The {fault}: {fault.description}. No request failed, and ragmeter was not told.")
+    say(f"The {fault}: {fault.description}. The evaluation was not told.")
     _print_scores(comparison)
     _print_diagnosis(healthy.summary, broken.summary)
     _print_example(comparison, healthy, broken)
@@ -97,9 +92,6 @@ def _print_diagnosis(healthy: Summary, broken: Summary) -> None:
     print_table(("Diagnosis", "Stage", "Healthy", "Broken"), rows, numeric=(2, 3))
     say()
     say(wording.diagnosis_sentence(broken), "bold")
-    for summary in (healthy, broken):
-        if not summary.covered:
-            say(wording.coverage_sentence(summary), "bold red")
 
 
 def _print_example(comparison: Comparison, healthy: _Result, broken: _Result) -> None:

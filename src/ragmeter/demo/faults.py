@@ -19,8 +19,3 @@ class Fault(StrEnum):
             Fault.GENERATOR: f"answers are written by {WEAK_GENERATOR_MODEL}, a very small language model",
             Fault.REPHRASER: f"questions are rewritten by {CHATTY_REPHRASER_MODEL}, with a prompt that invites chatter",
         }[self]
-
-    @property
-    def stage(self) -> str:
-        """Where a right diagnosis points."""
-        return {Fault.INDEX: "retrieval", Fault.GENERATOR: "generation", Fault.REPHRASER: "rephrasing"}[self]
