@@ -89,11 +89,6 @@ class Panel:
             "epoch": epoch,
         }
 
-    @property
-    def spent(self) -> float:
-        """What the run has cost so far, with the calls of rows that are not finished."""
-        return self._meter.spent
-
     def prepare(self) -> None:
         """Blocks until the panel is ready: its secrets are set, its local models loaded and its cache readable."""
         self._cache.get("")

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from functools import partial
 from itertools import cycle, islice
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, cast
 
 from ragmeter.errors import CannotMeasure, JudgeFailure
 from ragmeter.judge.interface import AskClaims, AskRelevancy, AskSupport, Embedder, Judge
@@ -89,13 +89,15 @@ async def _try_judges(judges: Sequence[Judge], model: str) -> AsyncIterator[Said
             yield (said := await _attempt(task, partial(trial, judge)))
             if said[0] == "down":
                 return
-            poor |= said[0] == "problem"
+            poor |= said[0] == "problem" and trial is not _read_long_prompt  # that one is more often the set-up
     facts = judges[0].facts()
     if facts.get("cut_prompts"):
         cure = "Give it a context of 16,000 tokens or more. For Ollama, start it with OLLAMA_CONTEXT_LENGTH=16384."
         yield "problem", f"The server cuts long prompts short and answers as if it had not. {cure}"
     if "output_mode" in facts:
-        yield "ok", f"{model} answers as {facts['models']}, in {facts['output_mode']} mode, with {facts['parameters']}."
+        answered, parameters = cast(list[str], facts["models"]), cast(dict[str, object], facts["parameters"])
+        sent = ", ".join(f"{name} {value}" for name, value in parameters.items())
+        yield "ok", f"{model} answers as {' and '.join(answered)}, in {facts['output_mode']} mode, with {sent}."
         for note in judges[0].notes():
             yield "warning", note
     if poor:

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from ragmeter.judge.llm.connection import Body, Connection, prompt_tokens
 from ragmeter.judge.llm.dialect import Dialect
 from ragmeter.judge.llm.parsing import CutOff, Object, Parsed, Unusable, read_completion
 from ragmeter.judge.llm.prompts import Prompt, built_in
-from ragmeter.judge.llm.refusals import Refusal
+from ragmeter.judge.llm.refusals import Refusal, Setback
 from ragmeter.judge.llm.settings import LlmJudgeSettings
 from ragmeter.judge.llm.window import Counted, Window, padding
 from ragmeter.judge.meter import Meter, rough_tokens
@@ -27,12 +26,10 @@ _LEAST_ROOM, _FIRST_ROOM, _MOST_ROOM = 512, 2048, 16384  # tokens for a reply
 _ROOM_TO_COUNT = 16
 _SCOUT_WAIT = 2.0  # seconds; refusals come fast, so a request that takes longer has been accepted
 _REJECTIONS_TO_STOP = 5
-_ABOUT_ROOM = re.compile(r"max_(completion_|new_|output_)?tokens|in the completion|for the completion|output tokens")
-_TOO_MUCH = re.compile(r"too (large|high|big)|at most|less than|exceed|maximum|<=|range|between")
 _TINY_PROMPT, _TINY = built_in("claims"), {"question": "Is it on?", "text": "It is on."}
 
 
-class TooLong(JudgeFailure):
+class TooLong(Setback):
     """A prompt that the model cannot read whole."""
 
     def __init__(self, detail: str, raw_reply: str | None = None) -> None:
@@ -182,7 +179,7 @@ class Chat:
 
     def _plainer(self, dialect: Dialect, refusal: Refusal) -> Dialect:
         never_served = not self._connection.served
-        if plainer := dialect.after(refusal.detail, guess=never_served and not self._rejections):
+        if plainer := dialect.after(refusal.mentions, guess=never_served and not self._rejections):
             return plainer
         self._rejections += 1
         if never_served and self._rejections >= _REJECTIONS_TO_STOP:
@@ -209,7 +206,6 @@ class Chat:
 
 def _wants_less_room(refusal: Refusal, size: int, room: int) -> bool:
     """Some servers bound a reply's cap, and some count it against the context."""
-    said = refusal.detail.lower()
-    if room <= _LEAST_ROOM or not _ABOUT_ROOM.search(said):
+    if room <= _LEAST_ROOM or "room" not in refusal.mentions:
         return False
-    return room > size / 2 if refusal.kind == "too_long" else bool(_TOO_MUCH.search(said))
+    return room > size / 2 if refusal.kind == "too_long" else "too_much" in refusal.mentions

@@ -142,10 +142,10 @@ class Connection:
             async with asyncio.timeout(self._settings.timeout):
                 return await client.post(self._route, cast_to=bytes, content=content)
         except openai.APIStatusError as error:
-            text = self._settings.redact(error.response.text)
-            raise read_refusal(error.status_code, text, retry_after(error.response.headers)) from None
+            wait = retry_after(error.response.headers)
+            raise read_refusal(error.status_code, error.response.text, self._settings.redact, wait) from None
         except TimeoutError:
-            raise Refusal("down", f"no reply within {self._settings.timeout:g} s") from None
+            raise Refusal("down", f"no reply within the `timeout` of {self._settings.timeout:g} s") from None
         except openai.APIConnectionError as error:
             cause = error.__cause__ or error
             detail = self._settings.redact(f"no connection ({str(cause) or type(cause).__name__})")
@@ -159,10 +159,10 @@ class Connection:
             reply = None
         if isinstance(reply, dict) and not reply.get("error"):
             return reply
-        text = self._settings.redact(text)
         if reply is None:
+            text = self._settings.redact(text)
             raise Refusal("down", f"its reply is not JSON: {printable(shorten(text, 80))}", text)
-        raise read_refusal(200, text)
+        raise read_refusal(200, text, self._settings.redact)
 
     def _account(self, primitive: str, reply: Body, started: float, tokens: int) -> None:
         self.served += 1

@@ -1,6 +1,5 @@
 """The request fields that an endpoint takes, and what to try next when it refuses some."""
 
-import re
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -11,12 +10,7 @@ _SEED = 1
 _REPEAT_TEMPERATURE = 0.3  # at 0, the same request would bring the same unusable reply
 _PLAINER: dict[OutputMode, OutputMode] = {"json_schema": "json_object", "json_object": "text"}
 # In the order in which they are given up when a refusal names none.
-_MENTIONS = {
-    "seed": re.compile(r"\bseed\b"),
-    "output_mode": re.compile(r"response.format|json.(schema|object|mode)|structured.output|grammar|guided|\bschema"),
-    "temperature": re.compile(r"\btemperature\b"),
-    "max_tokens_field": re.compile(r"max_tokens|max_completion_tokens"),
-}
+_FIELDS = ("seed", "output_mode", "temperature", "max_tokens_field")
 
 
 @dataclass(frozen=True)
@@ -57,10 +51,10 @@ class Dialect:
             body["seed"] = self.seed + (repeat if self.settings.seed is True else 0)
         return body | self.settings.body
 
-    def after(self, refusal: str, guess: bool) -> Self | None:
+    def after(self, mentions: set[str], guess: bool) -> Self | None:
         """Gives up a field that the refusal names or, if allowed to guess, the next. What the profile sets stays."""
-        named = [field for field, mention in _MENTIONS.items() if mention.search(refusal.lower())]
-        return next(filter(None, map(self._without, named or (_MENTIONS if guess else ()))), None)
+        named = [field for field in _FIELDS if field in mentions]
+        return next(filter(None, map(self._without, named or (_FIELDS if guess else ()))), None)
 
     def _without(self, field: str) -> Self | None:
         if field == "seed" and self.settings.seed is True and self.seed is not None:

@@ -58,7 +58,7 @@ class RemoteEmbedder:
             "model": settings.model,
         }
         if settings.headers:
-            self.identity["headers"] = dict(settings.headers)
+            self.identity |= settings.model_dump(mode="json", include={"headers"})  # this form hides credentials
 
     def load(self) -> None:
         self._connection.load()
@@ -93,23 +93,26 @@ class RemoteEmbedder:
 
     async def _embed_batch(self, items: list[Item]) -> list[Vector | Exception]:
         """A refused batch is halved, until the text at fault stands alone or the batch is small enough."""
-        sent = len(items) <= self._most_texts
-        if sent:
+        refused = False
+        if len(items) <= self._most_texts:
             try:
                 return [*await self._request(items)]
             except JudgeFailure as failure:
                 if len(items) == 1:
-                    self._failures += getattr(failure, "kind", None) != "too_long"
-                    if self._failures >= _FAILURES_TO_STOP and not self._embedded_any:
-                        raise self._connection.stop(
-                            Refusal("rejected", getattr(failure, "detail", str(failure)))
-                        ) from None
+                    self._stop_if_hopeless(failure)
                     return [failure]
+                refused = isinstance(failure, Refusal)
         middle = len(items) // 2
         results = await self._embed_batch(items[:middle]) + await self._embed_batch(items[middle:])
-        if sent and not any(isinstance(result, Exception) for result in results):
+        if refused and not any(isinstance(result, Exception) for result in results):
             self._most_texts = min(self._most_texts, len(items) - middle)
         return results
+
+    def _stop_if_hopeless(self, failure: JudgeFailure) -> None:
+        refusal = failure if isinstance(failure, Refusal) else Refusal("rejected", str(failure))
+        self._failures += refusal.kind not in ("too_long", "filter")
+        if self._failures >= _FAILURES_TO_STOP and not self._embedded_any:
+            raise self._connection.stop(refusal) from None
 
     async def _request(self, items: list[Item]) -> list[Vector]:
         texts = [text for text, _ in items]

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any, Literal
 
 from ragmeter.errors import JudgeFailure
@@ -26,10 +27,25 @@ _TOO_LONG = re.compile(
 # Validation errors quote the request, and users' texts may well speak of invalid keys or spent quotas.
 _ECHO = re.compile(r"""['"]input['"]\s*:|\{\\*"(?:question|answer)\\*":""")
 _FORMAT = re.compile(r"response_format|json_schema|json_object")
+_MENTIONS = {
+    "seed": re.compile(r"\bseed\b"),
+    "output_mode": re.compile(r"response.format|json.(schema|object|mode)|structured.output|grammar|guided|\bschema"),
+    "temperature": re.compile(r"\btemperature\b"),
+    "max_tokens_field": re.compile(r"max_tokens|max_completion_tokens"),
+    "room": re.compile(r"max_(completion_|new_|output_)?tokens|(in|for) the completion|output tokens"),
+    "too_much": re.compile(r"too (large|high|big)|at most|less than|exceed|maximum|<=|range|between"),
+}
 
 
-class Refusal(JudgeFailure):
-    """A request that was not served. Unless a caller knows a way round it, it fails that request alone."""
+class Setback(JudgeFailure):
+    """A failure that a caller may know a way round. If none does, it fails that request alone."""
+
+    def __reduce__(self) -> tuple[type[JudgeFailure], tuple[str, str | None]]:
+        return JudgeFailure, (str(self), self.raw_reply)  # all that a worker needs to send back
+
+
+class Refusal(Setback):
+    """A request that was not served."""
 
     def __init__(self, kind: Kind, detail: str, body: str | None = None, wait: float | None = None) -> None:
         lead = "A content filter blocked the request" if kind == "filter" else "The endpoint refused the request"
@@ -37,17 +53,21 @@ class Refusal(JudgeFailure):
         self.kind = kind
         self.detail = detail
         self.wait = wait  # the seconds that the server asked for
+        self.mentions: set[str] = set()
 
 
-def read_refusal(status: int, body: str, wait: float | None = None) -> Refusal:
+def read_refusal(status: int, body: str, redact: Callable[[str], str], wait: float | None = None) -> Refusal:
+    """The words are read before they are redacted, since a dummy key such as `x` occurs in them."""
     error = _error(body)
     message = _ECHO.split(str(error.get("message") or error.get("detail") or body), maxsplit=1)[0]
     if status == 200 and isinstance(code := error.get("code"), int) and 400 <= code < 600:
         status = code  # gateways that have sent their headers already
-    said = " ".join([message, *(str(error.get(name) or "") for name in ("code", "type"))]).lower()
+    said = " ".join([message, *(str(error.get(name) or "") for name in ("code", "type", "param"))]).lower()
     parameter = f" ({error['param']})" if error.get("param") else ""
-    detail = f"HTTP {status}, {printable(shorten(message, 400)) or 'with no message'}{parameter}"
-    return Refusal(_kind(status, said), detail, body, wait)
+    detail = f"HTTP {status}, {printable(shorten(redact(message + parameter), 400)) or 'with no message'}"
+    refusal = Refusal(_kind(status, said), detail, redact(body), wait)
+    refusal.mentions = {topic for topic, mention in _MENTIONS.items() if mention.search(said)}
+    return refusal
 
 
 def _error(body: str) -> dict[str, Any]:
