@@ -83,6 +83,8 @@ def open_scoring(
     settings = amend(settings, sut=None)
     if system:
         settings = amend(settings, sut={"function": system})
-    dataset = load_dataset(Path(rows) if isinstance(rows, str | PathLike) else rows, settings.reading)
+    dataset = load_dataset(
+        Path(rows) if isinstance(rows, str | PathLike) else rows, settings.reading, answered=not system
+    )
     options = Options(label=label, metrics=(metrics,) if isinstance(metrics, str) else tuple(metrics or ()))
     return Session(plan_run(settings, options, dataset), Store(), kind="score", save=save, cache=cache)

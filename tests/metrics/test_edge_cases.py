@@ -3,6 +3,7 @@
 import pytest
 
 from doubles.judge import cosine
+from ragmeter import InputError
 
 A, B = "Port one is open.", "Port two is open."
 GOOD = {"response": A, "reference": A, "retrieved_contexts": [A]}
@@ -97,3 +98,16 @@ def test_rephrase_fidelity_appears_exactly_when_a_rephrase_is_captured(score_row
 def test_repeats_are_averaged_before_the_mean(score_rows):
     rows = [GOOD | {"id": "a"}] * 3 + [GOOD | {"id": "b", "response": B}]
     assert score_rows(rows, ["faithfulness"]).metrics["faithfulness"].mean == 0.5
+
+
+def test_retrieval_is_scored_from_a_file_with_no_answers(score_rows):
+    rows = [{"reference": A, "retrieved_contexts": [B, A], "expected_ids": ["a"], "retrieved_ids": ["a", "b"]}]
+    [row] = score_rows(rows, ["context_recall", "context_precision", "mrr"]).rows
+    assert values(row) == {"overall": 1, "context_recall": 1, "context_precision": 0.5, "mrr": 1}
+    assert row.diagnosis == "healthy"
+    with pytest.raises(InputError, match="leave out faithfulness"):
+        score_rows(rows, ["mrr", "faithfulness"])
+
+
+def test_a_lone_answer_column_is_the_systems_when_scoring(score_rows):
+    assert score_rows([{"answer": A}], ["answer_relevancy"]).rows[0].response == A

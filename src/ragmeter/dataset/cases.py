@@ -36,17 +36,22 @@ class Dataset:
         return digest(sorted(digest([case.model_dump(include=covered), case.thresholds]) for case in self.cases))
 
 
-def load_dataset(source: Source, settings: ReadingSettings = DETECT) -> Dataset:
-    """Reads a golden set or recorded answers, and refuses whatever would lose or misread a row."""
-    dataset, problems = scan_dataset(source, settings)
+def load_dataset(source: Source, settings: ReadingSettings = DETECT, *, answered: bool = False) -> Dataset:
+    """Reads a golden set or recorded answers, and refuses whatever would lose or misread a row.
+
+    `answered` says that the caller wants recorded answers, which settles what a column called `answer` holds.
+    """
+    dataset, problems = scan_dataset(source, settings, answered=answered)
     refuse(dataset.name, problems)
     return dataset
 
 
-def scan_dataset(source: Source, settings: ReadingSettings = DETECT) -> tuple[Dataset, list[Problem]]:
+def scan_dataset(
+    source: Source, settings: ReadingSettings = DETECT, *, answered: bool = False
+) -> tuple[Dataset, list[Problem]]:
     """The cases that can be read, and what is wrong with the other rows."""
     table = read_table(source, settings)
-    layout = find_layout(table, settings)
+    layout = find_layout(table, settings, scored=answered)
     if "user_input" not in layout.fields:
         raise InputError(
             f"{table.name} has no column of questions. Its columns are {list_columns(table)}. "

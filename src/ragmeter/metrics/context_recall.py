@@ -13,4 +13,4 @@ async def _score(evidence: Evidence, _: ScoringSettings) -> Score:
     return best([share_score(verdicts, "reference") for verdicts in found])
 
 
-CONTEXT_RECALL = Metric("context_recall", _score, needs=("reference", "retrieved_contexts"))
+CONTEXT_RECALL = Metric("context_recall", _score, needs=("reference", "retrieved_contexts"), reads_response=False)

@@ -17,4 +17,4 @@ async def _score(evidence: Evidence, _: ScoringSettings) -> Score:
     return Score.of(needed / sentences, reason, needed=needed, sentences=sentences)
 
 
-CONTEXT_RELEVANCE = Metric("context_relevance", _score, needs=("reference", "retrieved_contexts"))
+CONTEXT_RELEVANCE = Metric("context_relevance", _score, needs=("reference", "retrieved_contexts"), reads_response=False)

@@ -22,6 +22,7 @@ class Metric:
     version: str = "1"  # change it when scores change, so that older runs are not compared with newer
     lower_is_better: bool = False
     uses_models: bool = True
+    reads_response: bool = True
 
 
 def share_score(verdicts: Verdicts, claims_of: str) -> Score:

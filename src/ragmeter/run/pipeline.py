@@ -118,12 +118,13 @@ class Pipeline:
         scores = {name: judged[name] for name in names}
         overall = overall_score(case, evidence.answer, scores, self._plan.profile.scoring.weights)
         matched = scores["answer_correctness"].details.get("reference") if "answer_correctness" in scores else None
+        answered = evidence.answer.error is None and not self._plan.retrieval_only
         return Row(
             position=position,
             case=case.model_copy(update={"recorded": None}),
             repeat=repeat,
             answer=evidence.answer,
-            declined=None if evidence.answer.error is not None else evidence.known_to_decline(),
+            declined=evidence.known_to_decline() if answered else None,
             scores={OVERALL: overall} | scores,
             verdicts=evidence.verdicts(matched if isinstance(matched, int) else None),
             trace_id=trace_id(self._run_id, case.id, repeat),

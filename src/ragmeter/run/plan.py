@@ -8,14 +8,17 @@ from ragmeter.dataset.cases import Dataset, load_dataset
 from ragmeter.errors import InputError
 from ragmeter.metrics.abstention import ABSTENTION
 from ragmeter.metrics.catalog import DEFAULT_METRICS, built_in
+from ragmeter.metrics.context_precision import CONTEXT_PRECISION
 from ragmeter.metrics.custom import custom_metric
 from ragmeter.metrics.metric import Metric
 from ragmeter.metrics.overall import OVERALL
 from ragmeter.metrics.rephrase_fidelity import REPHRASE_FIDELITY
 from ragmeter.profile import Profile
-from ragmeter.records import Case
+from ragmeter.records import Answer, Case
 from ragmeter.run.records import Options
 from ragmeter.text import digest, suggestion
+
+_RETRIEVAL = {"retrieved_contexts", "retrieved_ids", "rephrased_query"}
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Plan:
     metrics: tuple[Metric, ...]
     # Computed unasked, and dropped from a run in which they never apply.
     optional_metrics: frozenset[str]
+    retrieval_only: bool = False  # the file has no answers, which is not the same as empty ones
 
 
 def plan_run(profile: Profile, options: Options, dataset: Dataset | None = None) -> Plan:
@@ -34,22 +38,43 @@ def plan_run(profile: Profile, options: Options, dataset: Dataset | None = None)
         path = Path(options.dataset) if options.dataset else profile.dataset
         if path is None:
             raise InputError(f"The profile `{profile.name}` names no golden set. Add `dataset`, or pass --dataset.")
-        dataset = load_dataset(path, profile.reading)
+        dataset = load_dataset(path, profile.reading, answered=profile.sut is None)
     cases = _select(dataset, options)
-    if profile.sut is None and (unanswered := [case for case in cases if case.recorded is None]):
-        raise InputError(
-            f"{dataset.name}: there is no recorded answer to `{unanswered[0].user_input}`, and no system to ask. "
-            "Add a `response` column, or use `ragmeter run` with a profile that has a [sut] section."
-        )
+    asked = _metrics_asked_for(profile, options, cases)
+    optional = [] if REPHRASE_FIDELITY.name in asked else [REPHRASE_FIDELITY.name]
+    metrics = tuple(built_in(name) or custom_metric(name, profile.custom[name]) for name in asked + optional)
+    retrieval_only = profile.sut is None and any(case.recorded is None for case in cases)
+    if retrieval_only:
+        cases = _with_recorded_retrieval(dataset, cases, metrics)
     seen: Counter[str] = Counter()
     questions = []
     for case in cases * (profile.repeats if profile.sut else 1):
         questions.append((case.model_copy(update={"recorded": None}) if profile.sut else case, seen[case.id]))
         seen[case.id] += 1
-    asked = _metrics_asked_for(profile, options, cases)
-    optional = [] if REPHRASE_FIDELITY.name in asked else [REPHRASE_FIDELITY.name]
-    metrics = tuple(built_in(name) or custom_metric(name, profile.custom[name]) for name in asked + optional)
-    return Plan(profile, options, dataset, tuple(questions), metrics, frozenset(optional))
+    return Plan(profile, options, dataset, tuple(questions), metrics, frozenset(optional), retrieval_only)
+
+
+def _with_recorded_retrieval(dataset: Dataset, cases: list[Case], metrics: tuple[Metric, ...]) -> list[Case]:
+    """A file with no answers can still be scored on what was retrieved."""
+    # Precision turns to the answer only where there is no reference.
+    exempt = CONTEXT_PRECISION if all(case.references for case in cases) else None
+    needing = [metric.name for metric in metrics if metric.reads_response and metric is not exempt]
+    has_retrieval = any(case.extra.keys() & _RETRIEVAL for case in cases)
+    if needing or not has_retrieval:
+        other_cure = f", leave out {', '.join(needing)} with --metrics," if has_retrieval else ","
+        raise InputError(
+            f"{dataset.name} has no recorded answers, and there is no system to ask. Add a `response` column"
+            f"{other_cure} or use `ragmeter run` with a [sut] section in the profile. {' '.join(dataset.notes)}".strip()
+        )
+    return [
+        case.model_copy(
+            update={
+                "recorded": Answer.model_validate({name: case.extra.get(name) for name in _RETRIEVAL}),
+                "extra": {name: value for name, value in case.extra.items() if name not in _RETRIEVAL},
+            }
+        )
+        for case in cases
+    ]
 
 
 def _select(dataset: Dataset, options: Options) -> list[Case]:
