@@ -28,8 +28,6 @@ def read_corpus(path: Path, tell: Callable[[str], None]) -> list[Document]:
     table = read_table(path)
     for note in table.notes:
         tell(note)
-    if not table.rows:
-        raise InputError(f"{table.name} holds no documents. Give each a row with `id`, `title` and `text`.")
     columns = {plain(column): column for column in table.columns}
     for needed in ("id", "text"):
         if needed not in columns:

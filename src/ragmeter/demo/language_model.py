@@ -15,8 +15,8 @@ class LanguageModel:
         from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
         from transformers.utils import logging
 
-        logging.set_verbosity_error()
-        logging.disable_progress_bar()
+        logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+        logging.disable_progress_bar()  # type: ignore[no-untyped-call]
         self._is_chat = not read_json(folder / "config.json").get("is_encoder_decoder")
         family = AutoModelForCausalLM if self._is_chat else AutoModelForSeq2SeqLM
         self._model = family.from_pretrained(folder, dtype=torch.float32)
