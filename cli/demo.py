@@ -59,7 +59,7 @@ def _evaluate(fault: Fault, as_json: bool) -> None:
     with DemoServer() as server:
         write_whole(profile, profile_text(server.base_url, GOLDEN_SET).encode())
         warm_up()
-        say("1/3 Starting a small RAG system on Python's language reference. Models download once.", stderr=True)
+        say("1/3 Starting a RAG system on Python's language reference. Models download once.", stderr=True)
         with showing_progress():
             index = Index(python_reference(), DEFAULT_EMBEDDING_MODEL)
             server.system, faulty = RagSystem(index), RagSystem(index, fault)
