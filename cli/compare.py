@@ -9,6 +9,7 @@ from ragmeter.cli.options import (
     AsJson,
     Columns,
     DatasetFile,
+    Junit,
     Label,
     OptionalProfileFile,
     ProfileFile,
@@ -17,6 +18,7 @@ from ragmeter.cli.options import (
     Sheet,
     absolute,
     reading,
+    require_writable,
 )
 from ragmeter.cli.output import print_json, say, showing_progress, warn
 from ragmeter.errors import Exit, InputError
@@ -56,7 +58,7 @@ def compare(
 
     names, store = [base, *candidates], Store()
     rule = {key: value for key, value in {"metric": metric, "policy": policy}.items() if value}
-    _check_summary(summary)
+    require_writable(summary)
     if any(name.endswith(".toml") for name in names):
         comparisons = _run_profiles(names, rule)
     else:
@@ -88,6 +90,7 @@ def gate(
     index_version: Annotated[str | None, typer.Option(help="The version of the index under test.")] = None,
     rejudge: Rejudge = False,
     summary: Summary = None,
+    junit: Junit = None,
     as_json: AsJson = False,
 ) -> None:
     """Run, compare with the baseline, and exit by the verdict: 0 ship, 1 shelve, 3 inconclusive."""
@@ -95,13 +98,15 @@ def gate(
     from ragmeter.compare.baseline import prepare_baseline
     from ragmeter.flows.launch import launch
     from ragmeter.profile import load_profile
+    from ragmeter.report.junit import write_junit
     from ragmeter.run.plan import plan_run
+    from ragmeter.store.rows import read_rows
     from ragmeter.store.store import Store
 
     store = Store()
     options = Options(label=label, dataset=absolute(dataset), index_version=index_version, policy=policy)
     plan = plan_run(load_profile(profile), options)
-    _check_summary(summary)
+    require_writable(summary, junit)
     with showing_progress():
         baseline = prepare_baseline(baseline, plan, store, judge_again=rejudge)
         outcome = launch(profile, options.model_copy(update={"baseline": baseline}))
@@ -112,9 +117,15 @@ def gate(
     else:
         print_comparison(outcome.comparison)
     _write_summary(summary, [outcome.comparison])
+    if junit:
+        with store.reading() as db:
+            rows = read_rows(db, outcome.run.run_id)
+        write_junit(junit, outcome.run, rows, plan.profile.thresholds, outcome.comparison)
     for notice in outcome.notices:
         warn(notice)
-    raise typer.Exit(outcome.gate_exit_code)
+    if outcome.thresholds_exit_code:
+        warn(f"Not every row met its thresholds. See `ragmeter show {outcome.run.run_id}`.")
+    raise typer.Exit(outcome.gate_exit_code or outcome.thresholds_exit_code)
 
 
 def baseline(name: RunName, profile: OptionalProfileFile = None, as_json: AsJson = False) -> None:
@@ -163,11 +174,6 @@ def _profile_of(side: "Side") -> "Profile":
     kept = {"name", "metrics", "judge", "embeddings", "scoring", "custom"}
     given = {key: value for key, value in side.run.provenance.profile.items() if key in kept}
     return profile_from(given, f"The profile of {side.name}", Path.cwd())
-
-
-def _check_summary(path: Path | None) -> None:
-    if path and (path.is_dir() or not path.parent.is_dir()):
-        raise InputError(f"{path} cannot take the summary. Name a file in a folder that exists.")
 
 
 def _write_summary(path: Path, comparisons: "list[Comparison]") -> None:

@@ -9,6 +9,7 @@ from ragmeter.cli.options import (
     AsJson,
     Columns,
     DatasetFile,
+    Junit,
     Label,
     Metrics,
     OptionalProfileFile,
@@ -16,7 +17,9 @@ from ragmeter.cli.options import (
     Sheet,
     absolute,
     names,
+    pairs,
     reading,
+    require_writable,
 )
 from ragmeter.cli.output import showing_progress, warn
 from ragmeter.cli.summary import print_run, print_run_json
@@ -73,6 +76,10 @@ def score(
     profile: OptionalProfileFile = None,
     metrics: Metrics = None,
     out: Annotated[Path | None, typer.Option(help="Also write the rows to this file.")] = None,
+    threshold: Annotated[
+        list[str] | None, typer.Option(metavar="METRIC=VALUE", help="A score that every row must reach. Repeatable.")
+    ] = None,
+    junit: Junit = None,
     label: Label = None,
     column: Columns = None,
     sheet: Sheet = None,
@@ -82,13 +89,17 @@ def score(
     from ragmeter.dataset.writing import check_destination, write_table
     from ragmeter.profile import amend, load_profile
     from ragmeter.report.flat import row_record
+    from ragmeter.report.junit import write_junit
     from ragmeter.run.outcome import Outcome
     from ragmeter.run.plan import plan_run
     from ragmeter.run.session import Session
     from ragmeter.store.store import Store
 
-    settings = amend(load_profile(profile), sut=None, reading=reading(column, sheet))
-    plan = plan_run(settings, Options(label=label, dataset=absolute(file), metrics=names(metrics)))
+    thresholds = pairs(threshold, "--threshold")
+    settings = amend(load_profile(profile), sut=None, reading=reading(column, sheet), thresholds=thresholds)
+    chosen = (*names(metrics), *thresholds) if metrics else ()
+    plan = plan_run(settings, Options(label=label, dataset=absolute(file), metrics=chosen))
+    require_writable(junit)
     if out:
         check_destination(out)
     with showing_progress(), Session(plan, Store(), kind="score") as session:
@@ -99,6 +110,10 @@ def score(
         print_run(outcome.run)
     if out:
         write_table(out, (row_record(outcome.run.run_id, row) for row in session.rows))
+    if junit:
+        write_junit(junit, outcome.run, session.rows, settings.thresholds)
+        if outcome.run.summary and not outcome.run.summary.thresholds:
+            warn("No threshold is set, so the JUnit file tests coverage alone. Add --threshold METRIC=VALUE.")
     for notice in outcome.notices:
         warn(notice)
     raise typer.Exit(outcome.exit_code)

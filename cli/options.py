@@ -18,6 +18,7 @@ RunName = Annotated[str, typer.Argument(metavar="RUN", help="A run's id or its s
 Columns = Annotated[
     list[str] | None, typer.Option("--column", metavar="FIELD=NAME", help="The column that holds a field. Repeatable.")
 ]
+Junit = Annotated[Path | None, typer.Option("--junit", help="Also write JUnit XML to this file.")]
 Sheet = Annotated[str | None, typer.Option("--sheet", help="The sheet to read from a workbook.")]
 Scale = Annotated[
     tuple[float, float] | None, typer.Option("--scale", metavar="LOW HIGH", help="The range of ratings in a file.")
@@ -42,6 +43,13 @@ def pairs(given: Sequence[str] | None, flag: str) -> dict[str, str]:
             raise InputError(f"`{flag} {pair}` has no name before an equals sign. Write it as {flag} NAME=VALUE.")
         found[key.strip()] = value
     return found
+
+
+def require_writable(*paths: Path | None) -> None:
+    """Before the work, so that it is not lost for want of a folder."""
+    for path in filter(None, paths):
+        if path.is_dir() or not path.parent.is_dir():
+            raise InputError(f"{path} cannot be written. Name a file in a folder that exists.")
 
 
 def absolute(path: Path | None) -> str | None:

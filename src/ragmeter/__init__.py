@@ -7,10 +7,10 @@ from ragmeter.errors import CannotMeasure, InputError, RagmeterError
 
 _telemetry.turn_off()
 
-__all__ = ["CannotMeasure", "InputError", "RagmeterError", "Result", "score"]
+__all__ = ["CannotMeasure", "InputError", "RagmeterError", "Result", "assert_quality", "score"]
 
 if TYPE_CHECKING:
-    from ragmeter.api import Result, score
+    from ragmeter.api import Result, assert_quality, score
 else:
 
     def __getattr__(name: str) -> object:

@@ -6,14 +6,20 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ragmeter.dataset.cases import load_dataset
-from ragmeter.profile import amend, load_profile, profile_from
+from ragmeter.dataset.cases import Dataset, load_dataset
+from ragmeter.errors import CannotMeasure, InputError
+from ragmeter.profile import Profile, amend, load_profile, profile_from
 from ragmeter.records import Row, Score
 from ragmeter.report.flat import row_record
 from ragmeter.run.plan import plan_run
 from ragmeter.run.records import MetricSummary, Options
 from ragmeter.run.session import Session
+from ragmeter.run.thresholds import check_thresholds
 from ragmeter.store.store import Store
+
+# A pandas frame fits too: it is iterable, and naming it here would import pandas.
+Rows = str | PathLike[str] | Mapping[str, Any] | Iterable[Any]
+ProfileSource = str | PathLike[str] | Mapping[str, Any] | None
 
 
 @dataclass(frozen=True)
@@ -46,10 +52,10 @@ class Result:
 
 
 def score(
-    rows: "str | PathLike[str] | Iterable[Mapping[str, Any]] | Any",
+    rows: Rows,
     *,
     metrics: Sequence[str] | None = None,
-    profile: "str | PathLike[str] | Mapping[str, Any] | None" = None,
+    profile: ProfileSource = None,
     system: Callable[..., Any] | None = None,
     label: str | None = None,
     save: bool = False,
@@ -60,31 +66,50 @@ def score(
     The rows hold recorded answers, unless `system` is a function to ask. `profile` is a profile's path or its keys;
     without it the embedded judge scores. `save` stores the result as a run, and `cache=False` judges afresh.
     """
-    with open_scoring(rows, metrics, profile, system, label=label, save=save, cache=cache) as session:
+    settings = _settings(profile, system)
+    options = Options(label=label, metrics=(metrics,) if isinstance(metrics, str) else tuple(metrics or ()))
+    plan = plan_run(settings, options, _dataset(rows, settings))
+    with Session(plan, Store(), kind="score", save=save, cache=cache) as session:
         run = session.evaluate()
     assert run.summary is not None
     return Result(run.run_id, run.summary.metrics, run.summary.coverage, run.summary.notes, session.rows)
 
 
-def open_scoring(
-    rows: Any,
-    metrics: Sequence[str] | None,
-    profile: "str | PathLike[str] | Mapping[str, Any] | None",
-    system: Callable[..., Any] | None,
+def assert_quality(
+    rows: Rows,
+    thresholds: Mapping[str, float] | None = None,
     *,
-    label: str | None = None,
-    save: bool = False,
-    cache: bool = True,
-) -> Session:
+    profile: ProfileSource = None,
+    system: Callable[..., Any] | None = None,
+) -> None:
+    """For test suites. Raises AssertionError, with the unsupported claims, if a row misses a threshold.
+
+    Where a score could not be had it raises CannotMeasure, which pytest shows as an error.
+    """
+    __tracebackhide__ = True
+    settings = amend(_settings(profile, system), thresholds=dict(thresholds or {}))
+    dataset = _dataset(rows, settings)
+    metrics = (*settings.thresholds, *(name for case in dataset.cases for name in case.thresholds))
+    if not metrics:
+        raise InputError('There is no threshold to check. Pass some, such as {"faithfulness": 0.8}.')
+    with Session(plan_run(settings, Options(metrics=metrics), dataset), Store(), kind="score", save=False) as session:
+        run = session.evaluate()
+    checks = check_thresholds(session.rows, settings.thresholds, run.provenance.metrics)
+    for outcome, error in (("missed", AssertionError), ("error", CannotMeasure)):
+        if found := [check.explanation() for check in checks if check.outcome == outcome]:
+            raise error("\n\n".join(found))
+
+
+def _settings(profile: ProfileSource, system: Callable[..., Any] | None) -> Profile:
     if isinstance(profile, Mapping):
         settings = profile_from(profile, "profile", Path.cwd())
     else:
         settings = load_profile(None if profile is None else Path(profile))
-    settings = amend(settings, sut=None)
-    if system:
-        settings = amend(settings, sut={"function": system})
-    dataset = load_dataset(
-        Path(rows) if isinstance(rows, str | PathLike) else rows, settings.reading, answered=not system
-    )
-    options = Options(label=label, metrics=(metrics,) if isinstance(metrics, str) else tuple(metrics or ()))
-    return Session(plan_run(settings, options, dataset), Store(), kind="score", save=save, cache=cache)
+    recorded = amend(settings, sut=None)
+    return amend(recorded, sut={"function": system}) if system else recorded
+
+
+def _dataset(rows: Rows, settings: Profile) -> Dataset:
+    source: Any = Path(rows) if isinstance(rows, str | PathLike) else rows
+    is_one_row = isinstance(source, Mapping) and any(isinstance(value, str) for value in source.values())
+    return load_dataset([source] if is_one_row else source, settings.reading, answered=settings.sut is None)

@@ -6,7 +6,16 @@ from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_serializer, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
 from ragmeter.errors import InputError
 from ragmeter.text import suggestion
@@ -43,7 +52,8 @@ def _http_url(url: str) -> str:
     if parts.username or parts.password:
         raise ValueError("the URL holds a password, which would be stored. Name it with `api_key_env` or `headers_env`")
     port = parts.netloc.rpartition("]")[2].partition(":")[2]
-    if parts.scheme not in ("http", "https") or not parts.hostname or not re.fullmatch(r"\d{0,5}|.*\{.*", port):
+    port_fits = not port or "{" in port or (port.isdecimal() and int(port) < 2**16)
+    if parts.scheme not in ("http", "https") or not parts.hostname or not port_fits:
         raise ValueError(f"`{url}` is not a URL. Write it like http://localhost:8000/v1")
     return url
 
@@ -79,6 +89,14 @@ class Access(Section):
     headers_env: dict[str, Variable] = Field(
         default={}, description="Secret headers: each header's name, and the environment variable with its value."
     )
+
+    @field_validator("headers", "headers_env")
+    @classmethod
+    def _sendable(cls, headers: dict[str, str]) -> dict[str, str]:
+        for name, value in headers.items():
+            if not (re.fullmatch(r"[\w.-]+", name, re.ASCII) and value.isascii() and value.isprintable()):
+                raise ValueError(f"the header `{name}` cannot be sent. Use plain ASCII, and no space in its name")
+        return headers
 
     @field_serializer("headers", when_used="json")
     def _hide_credentials(self, headers: dict[str, str]) -> dict[str, str]:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ragmeter.concurrency import LoopThread
+from ragmeter.judge.canary import current_epoch
 from ragmeter.judge.estimate import estimating_panel
 from ragmeter.records import Answer, Case, Record
 from ragmeter.run.journal import Journal
@@ -38,7 +39,8 @@ def estimate_run(plan: Plan, store: Store) -> Estimate:
         notes.append(assumption)
     # Users' own functions could do anything, and make no call that can be counted.
     plan = replace(plan, metrics=tuple(metric for metric in plan.metrics if metric.uses_models))
-    panel = estimating_panel(profile.judge, profile.embeddings, cache=store.home / CACHE_FILE)
+    epoch = current_epoch(store.home, profile.judge)
+    panel = estimating_panel(profile.judge, profile.embeddings, cache=store.home / CACHE_FILE, epoch=epoch)
     journal = Journal(None)
     pipeline, loop = Pipeline("estimate", plan, None, panel, journal), LoopThread()
     try:

@@ -20,7 +20,14 @@ class Outcome(Record):
             return Exit.COULD_NOT_MEASURE
         if self.drift and self.drift.exit_code:
             return self.drift.exit_code
-        return Exit.QUALITY_FAILED if summary.missed_thresholds else Exit.FINE
+        return self.thresholds_exit_code
+
+    @property
+    def thresholds_exit_code(self) -> Exit:
+        outcomes = self.run.summary.thresholds if self.run.summary else {}
+        if "missed" in outcomes:
+            return Exit.QUALITY_FAILED
+        return Exit.COULD_NOT_MEASURE if "error" in outcomes else Exit.FINE
 
     @property
     def gate_exit_code(self) -> Exit:

@@ -78,7 +78,7 @@ class Summary(Record):
     latency: Percentiles | None = None
     first_token: Percentiles | None = None
     usage: tuple[Usage, ...] = ()
-    missed_thresholds: int = 0  # rows
+    thresholds: dict[str, int] = {}  # how many were met, missed, skipped or an error
     notes: tuple[str, ...] = ()
 
     @property

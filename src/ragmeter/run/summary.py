@@ -12,7 +12,7 @@ from ragmeter.metrics.overall import OVERALL
 from ragmeter.profile import Profile
 from ragmeter.records import Call, Row
 from ragmeter.run.records import MetricSummary, MetricVersion, Percentiles, Summary, Usage
-from ragmeter.run.thresholds import check_thresholds
+from ragmeter.run.thresholds import ThresholdCheck, check_thresholds
 from ragmeter.stats.intervals import estimate_mean
 from ragmeter.text import count, shorten
 
@@ -28,6 +28,7 @@ def summarise(
         if row.case.category:
             by_category[row.case.category].append(row)
     causes = Counter(row.diagnosis for row in rows)
+    checks = check_thresholds(rows, profile.thresholds, metrics)
     return Summary(
         row_count=len(rows),
         coverage=sum(not _failure(row) for row in rows) / len(rows),
@@ -42,11 +43,8 @@ def summarise(
         latency=_percentiles(row.answer.latency for row in rows),
         first_token=_percentiles(row.answer.first_token for row in rows),
         usage=total_usage(call for row in rows for call in row.calls),
-        missed_thresholds=sum(
-            any(check.outcome == "missed" for check in check_thresholds(row, profile.thresholds, metrics))
-            for row in rows
-        ),
-        notes=(*_on_failures(rows), *_on_unscored(rows, names), *_on_details(rows), *notes),
+        thresholds=Counter(check.outcome for check in checks),
+        notes=(*_on_thresholds(checks), *_on_failures(rows), *_on_unscored(rows, names), *_on_details(rows), *notes),
     )
 
 
@@ -94,6 +92,13 @@ def _failure(row: Row) -> str | None:
         row.scores[name] for name in sorted(row.scores, key=OVERALL.__eq__) if row.scores[name].status == "failed"
     ]
     return (failed[0].reason or "No reason was recorded.") if failed else None
+
+
+def _on_thresholds(checks: Sequence[ThresholdCheck]) -> Iterator[str]:
+    for outcome, what in (("missed", "missed"), ("error", "could not be checked")):
+        if found := [check for check in checks if check.outcome == outcome]:
+            first = f"{found[0].row.case.id}: {found[0].headline()}"
+            yield f"{len(found):,} of {count(len(checks), 'threshold')} {what}. The first is in row {first}"
 
 
 def _on_failures(rows: Sequence[Row]) -> Iterator[str]:
