@@ -6,7 +6,7 @@ from collections.abc import Iterator
 LIST_MARKER = re.compile(r"(?:[-*+–—>]|#{1,6}|\(?\d{1,2}[.)]|\(?[a-z]\))\s+|[•·▪◦‣]\s*")
 
 _ENDING = re.compile(r"""(?<![.!?…])[.!?…]+["'”’»“)\]*_]*(?:\s?\[\d[\d,\s]{0,20}\])*\s+|[。！？।؟]+[」』”）]*\s*""")
-_LAST_WORD = re.compile(r"[\w.]*$")
+_LAST_WORD = re.compile(r"[\w.°]*$")
 _INITIALS = re.compile(r"(?:[^\W\d_]\.)+[^\W\d_]|[A-Z]")
 _ABBREVIATION = re.compile(r"Mrs?|Ms|Dr|Prof|St|Mt|Gen|Sen|Rev|Lt|Col|Capt|Sgt|Gov|vs?|cf|approx|incl|bzw|ca|vgl|z")
 _BEFORE_NUMBER = re.compile(r"no|nr|fig|vol|pp?|art|sec|ch|jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec", re.I)

@@ -2,7 +2,7 @@
 
 import re
 
-from ragmeter.judge.embedded.words import pieces, terms
+from ragmeter.judge.embedded.words import pieces, substance, terms
 from ragmeter.judge.interface import Claims
 from ragmeter.sentences import LIST_MARKER, split_sentences
 
@@ -22,7 +22,8 @@ _SOURCES = (
 _NOT = r"(?: ?not|n['’]t)"
 
 _CITATION = _pattern(
-    r"(?<=[\s.,;:])(?:\[\^?\d+(?:[,–-] ?\d+)*\])+(?=\W*$|[.,;]| (?-i:[A-Z]))"  # not the list in "gives [1, 2] back"
+    r"(?<=[\s.,;:])(?<!returns )(?<!gives )(?<!yields )(?<!prints )(?<!\bis )(?<!= )"  # not a list in code
+    r"(?:\[\^?\d+(?:[,–-] ?\d+)*\])+(?=\W*$|[.,;]| (?-i:[A-Z]))"
     r"|(?<=\w{3})(?:\[[1-9]\d?\])+(?=\.$)"  # nor `items[0]`
     r"|【[^】]{0,40}】|\[[^\]]{1,80}\.(?:pdf|md|txt|html|docx)[^\]]{0,20}\]"
     rf"|[(\[] ?(?:[a-z:]+ ){{0,3}}?(?:{_NUMBERED}|sources?:)[^)\]]{{0,200}}[)\]]"
@@ -33,7 +34,8 @@ _ATTRIBUTION = _pattern(
     rf",? ?\b(?:based (?:solely |only )?on|according to|(?:as )?(?:\w+ed|shown|seen) in|as per) {_SOURCES}"
     r"(?:[,:]|(?=[.)]|$| is | are ))"
     rf"|\b{_SOURCES} (?:also |further )?(?:state|say|mention|explain|note|suggest|indicate|add)s?(?: that\b|:)"
-    rf"|\b{_NUMBERED} (?:also |further |briefly )?\w+s(?: that| information (?:on|about))?\b"
+    rf"|\b(?:{_NUMBERED}|the (?:(?:{_GIVEN}|first|second|third) )?passage)"
+    r" (?:also |further |briefly )?\w+s(?: that| information (?:on|about))?\b"
     rf"|^{_NUMBERED}:|\b(?:in|from|to) {_NUMBERED}"
 )
 _PREAMBLE = _pattern(
@@ -48,7 +50,7 @@ _COURTESY = _pattern(
     r"|(?:I )?hope (?:this|that|these|it)\b|(?:please )?let me know\b|(?:please )?feel free to (?:ask|reach)"
     r"|thank(?:s| you) for\b|(?:I(?:['’]d| would|['’]m| am)? (?:be )?)?(?:happy|glad) to (?:help|assist)|I can help\b"
     r"|if you (?:have|need) (?:any )?(?:more|other|further|additional) (?:questions|help|assistance)"
-    r"|(?:is there anything|would you like|do you want me|(?:could|can) you (?:please )?(?:provide|clarify|rephrase))\b"
+    r"|(?:is there anything|would you like|do you want me)\b"
     r"|I(?:['’]m| am) sorry\W*$|I apologi[sz]e\b"
 )
 _TELL = r"(?:answer|know|find|say|tell|help|assist|provide|give|determine|confirm|share|see|locate|comment|discuss)"
@@ -59,6 +61,9 @@ _REFUSAL = _pattern(
     rf"|^(?:unable to|can{_NOT}|can['’]t) {_TELL}\b|\b(?:unable|not possible|impossible) to answer\b|\bas an AI\b"
     rf"|^(?:{_SOURCES}|(?:it )?(?=.*\b(?:information|details|instructions)\b)) ?(?:do|does|did){_NOT} (?:\w+ly )?"
     r"(?:say|state|mention|specify|provide|contain|include|give|cover|address|answer|offer|have|discuss|explain)\b"
+    r"|^(?:(?:it|they) )?do(?:es)? not (?:\w+ly )?(?:mention|explain|say)\b|\bnot (?:\w+ly )?mentioned\W*$"
+    r"|\bit(?: is|['’]s) (?:difficult|hard|impossible|not possible) to (?:say|tell|determine|answer)\b"
+    rf"|^(?:could|can) you (?:please )?(?:provide|clarify|rephrase|be more)\b|^no (?:\w+ )?{_SOURCE} (?:were )?found\W*$"
     rf"|^none of {_SOURCES}|(?:\bnot|\bnone|n['’]t) (?:\w+ly )?(?:\w+ed|given|found|available|clear) (?:in|from|by) {_SOURCES}"
     r"|^(?:there is |there['’]s |there are )?(?:no|not enough|insufficient) (?:\w+ )?"
     r"(?:information|mention|context|answer|results)(?:\W*$| (?:about|on|of|to|regarding|in|found|available|provided)\b"
@@ -74,10 +79,10 @@ _REFERRAL = _pattern(
     r"(?: that)?(?: you)? (?:contact|consult|check|ask|refer|reach|rephras|try|search|provid)"
 )
 _CONTRAST = _pattern(r"(?:,? but|[,;] however,?|, (?:al)?though|;) ")
-_ANNOUNCING = terms(
-    "answer question following follow steps ways methods options include including below key main passages context "
-    "documents provided given based information instructions several few list summary need use example explain"
-)
+# Where a second statement starts, outside brackets.
+_JOINT = re.compile(r"(?:;|, (?:but|while|whereas)|,(?= which ))(?![^(]*\)) ")
+_LEAST_TERMS = 3
+_ANNOUNCING = terms("steps methods options below documents given instructions few list summary")
 
 
 def find_claims(question: str, text: str) -> Claims:
@@ -94,7 +99,7 @@ def find_claims(question: str, text: str) -> Claims:
             claim = _unattributed(part)
             introduces = len(sentences) > 1 and _introduces(sentence, claim, question)
             if not (_REFUSAL.search(part) or introduces) and _is_claim(claim, refused):
-                claims += pieces(claim)
+                claims += [piece for clause in _clauses(claim) for piece in pieces(clause)]
     return Claims(claims=tuple(dict.fromkeys(claims)), declines=refused and not claims)
 
 
@@ -123,4 +128,11 @@ def _introduces(sentence: str, statement: str, question: str) -> bool:
     """A heading, or a lead-in that adds next to nothing to the question."""
     if not (sentence.startswith("#") or statement.endswith(":") or _BOLD.fullmatch(sentence)):
         return False
-    return len(terms(statement) - terms(question) - _ANNOUNCING) <= 2
+    return len(substance(statement) - terms(question) - _ANNOUNCING) <= 2
+
+
+def _clauses(claim: str) -> list[str]:
+    clauses = _JOINT.split(claim)
+    if any(len(terms(clause)) < _LEAST_TERMS for clause in clauses):
+        return [claim]
+    return [_PREAMBLE.sub("", re.sub(r"^which ", "This ", clause)) or clause for clause in clauses]

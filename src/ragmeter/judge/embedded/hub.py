@@ -26,7 +26,7 @@ def shared(build: Callable[[Path], Model], name: str, purpose: str) -> Model:
         if (build, name) not in _loaded:
             if not (find_spec("torch") and find_spec("sentence_transformers")):
                 raise missing_extra("local", purpose)
-            folder = _folder(name)
+            folder = folder_on_disk(name) or _download(name)
             try:
                 _loaded[build, name] = build(folder)
             except RagmeterError:
@@ -44,20 +44,17 @@ def read_json(path: Path) -> Any:
     return json.loads(path.read_text(encoding="utf-8")) if path.is_file() else {}
 
 
-def _folder(name: str) -> Path:
+def folder_on_disk(name: str) -> Path | None:
+    """The folder that `name` is, or that holds its finished download. It asks the hub nothing."""
     if (folder := Path(name).expanduser()).is_dir():
         return folder
-
-    from huggingface_hub import try_to_load_from_cache
-    from huggingface_hub.errors import HFValidationError
-
     try:
+        from huggingface_hub import try_to_load_from_cache
+
         config = try_to_load_from_cache(name, "config.json")
-        if isinstance(config, str) and _is_whole(Path(config).parent):
-            return Path(config).parent
-        return _download(name)
-    except HFValidationError:
-        raise InputError(f"The model `{name}` is neither a folder nor a name on the hub. Check `model`.") from None
+    except (ImportError, ValueError):  # no `local` extra, or no valid name: loading says which
+        return None
+    return Path(config).parent if isinstance(config, str) and _is_whole(Path(config).parent) else None
 
 
 def _is_whole(folder: Path) -> bool:
@@ -76,7 +73,7 @@ def _download(name: str) -> Path:
             if not _is_whole(folder):
                 folder = Path(snapshot_download(name, allow_patterns=[weights, f"[0-9]_*/{weights}"]))
     except HFValidationError:
-        raise
+        raise InputError(f"The model `{name}` is neither a folder nor a name on the hub. Check `model`.") from None
     except Exception as error:  # which kinds depends on the hub client's HTTP library
         response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
         if getattr(response, "status_code", None) in (401, 403, 404):

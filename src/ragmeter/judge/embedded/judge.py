@@ -7,6 +7,7 @@ from pydantic import JsonValue
 from ragmeter.errors import JudgeFailure
 from ragmeter.judge.embedded.claims import find_claims
 from ragmeter.judge.embedded.hub import shared
+from ragmeter.judge.embedded.language import is_foreign, language_warning
 from ragmeter.judge.embedded.nli import NliModel
 from ragmeter.judge.embedded.relevancy import score_relevancy
 from ragmeter.judge.embedded.settings import EmbeddedJudgeSettings
@@ -17,13 +18,14 @@ from ragmeter.judge.interface import AskClaims, AskRelevancy, AskSupport, Releva
 from ragmeter.records import Record
 
 # Raise this with any change that can alter a reply: it keys the cache, and decides which runs compare.
-RULES_VERSION = 1
+RULES_VERSION = 2
 
 
 class EmbeddedJudge:
     def __init__(self, settings: EmbeddedJudgeSettings) -> None:
         self._settings = settings
         self._worker = Worker()
+        self._saw_foreign_text = False
 
     @property
     def identity(self) -> dict[str, JsonValue]:
@@ -34,7 +36,12 @@ class EmbeddedJudge:
         self._nli()
         self._vectors()
 
+    def observe(self, request: Request[Reply]) -> None:
+        """Notes the request's language. The cache calls this for the requests that it answers itself."""
+        self._saw_foreign_text = self._saw_foreign_text or any(map(is_foreign, _texts(request)))
+
     async def ask(self, request: Request[Reply]) -> Reply:
+        self.observe(request)
         reply = await self._worker.run(
             lambda: self._reply(request), primitive=request.primitive, model=self._settings.model
         )
@@ -44,7 +51,10 @@ class EmbeddedJudge:
         return {}
 
     def notes(self) -> list[str]:
-        return ["The embedded judge cannot write questions, so it scores answer relevancy directly."]
+        notes = ["The embedded judge cannot write questions, so it scores answer relevancy directly."]
+        if self._saw_foreign_text:
+            notes += language_warning([self._settings.model, self._settings.embedding_model])
+        return notes
 
     async def aclose(self) -> None:
         """The models stay loaded for the next run in this process."""
@@ -63,3 +73,11 @@ class EmbeddedJudge:
 
     def _vectors(self) -> VectorModel:
         return shared(VectorModel, self._settings.embedding_model, "The embedded judge")
+
+
+def _texts(request: Request[Reply]) -> tuple[str, ...]:
+    if isinstance(request, AskClaims):
+        return request.question, request.text
+    if isinstance(request, AskSupport):
+        return request.question, *request.sources
+    return (request.question,)

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from tokenizers import Encoding
     from torch import Tensor
 
+LIKELY = 0.5  # the probability from which the model is taken at its word
 _MOST_TOKENS = 512
 
 

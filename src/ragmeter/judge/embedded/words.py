@@ -20,6 +20,14 @@ FUNCTION_WORDS = word_set(
     should will would not no yes also too very just such some any each every other another both either own same
     however therefore thus hence additionally furthermore moreover overall finally etc s t d ll re ve m e g"""
 )
+# Words with which a writer frames a fact. A source need not have them, though a short answer may be one.
+_FRAMING = """
+    important crucial essential key main primary significant role play various several certain specific particular
+    different general typical usual often common include involve use provide help allow ensure make get need require
+    depend factor thing way example case aspect type kind term due based according following regarding related refer
+    known consider mention note suggest indicate explain describe discuss highlight emphasize recommend conclude appear
+    seem see say mean information detail passage context answer question additional further proper able like well
+    respective"""
 _NUMBER_WORDS = {
     word: str(value)
     for words in (
@@ -52,6 +60,11 @@ def tokens(text: str) -> list[str]:
 def terms(text: str) -> frozenset[str]:
     """The stems of its content words."""
     return frozenset(stem(token) for token in tokens(text) if token not in FUNCTION_WORDS)
+
+
+def substance(text: str) -> frozenset[str]:
+    """Its terms without those that only frame a fact."""
+    return terms(text) - terms(_FRAMING)
 
 
 def stem(token: str) -> str:
