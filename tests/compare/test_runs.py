@@ -59,6 +59,7 @@ def test_runs_of_two_judges_compare_only_once_judged_alike_and_the_system_is_not
     refused = ragmeter("compare", "base", "new")
     assert (refused.code, "another judge" in refused.err, "--rejudge" in refused.err) == (2, True, True)
     found = ragmeter("compare", "base", "new", "--rejudge", "--json").json
+    assert ragmeter("runs", "--json").json["runs"][0]["label"] == "new"
     assert (found["metrics"]["overall"]["ties"], len(shop.questions)) == (30, asked)
 
 

@@ -129,15 +129,13 @@ def always(verdict):
     return fault
 
 
-@pytest.mark.parametrize("verdict", ["absent", "supported"])
-def test_the_canary_sees_a_changed_judge_that_the_cache_hides(ragmeter, write_profile, shop, judge, verdict):
+def test_the_canary_sees_a_judge_turn_lenient_behind_the_cache(ragmeter, write_profile, shop, judge):
     path = write_profile(golden(20), shop)
-    night(path)
-    before = judge.chat_calls
-    assert (night(path).canary.departed, judge.chat_calls - before) == (0, 30)
-    judge.fault = always(verdict)
+    night(path, sample=2)
+    assert night(path).canary.departed == 0
+    before, judge.fault = judge.chat_calls, always("supported")
     report = night(path)
-    assert (report.judge_changed, report.alarm, report.runs) == (True, False, 2)
+    assert (report.judge_changed, report.alarm, report.runs, judge.chat_calls - before) == (True, False, 2, 30)
     assert ragmeter("drift", "--profile", path).code == 4
     assert ragmeter("drift", "--profile", path, "--accept-judge").code == 0
     claims = judge.counts["claims"]

@@ -33,7 +33,11 @@ def test_a_probe_that_fails_gives_a_note_and_no_facts(reply, words):
 
 @pytest.mark.parametrize(
     ("name", "content"),
-    [("ids.txt", b"\xef\xbb\xbfa\r\nb \r\n\r\n"), ("ids.txt", "a\nb".encode("utf-16")), ("ids.json", b'["a", "b"]')],
+    [
+        ("ids.txt", b"\xef\xbb\xbfa\r\nb \r\n\r\n"),
+        ("ids.txt", "a\nb".encode("utf-16")),
+        ("ids.csv", b"title;id\nA;a\nB;b"),
+    ],
 )
 def test_a_file_of_ids(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)

@@ -31,10 +31,6 @@ class _Paired:
     notes: list[str]
 
 
-def compare(base: Side, candidate: Side, gate: GateSettings, scoring: ScoringSettings) -> Comparison:
-    return compare_many(base, [candidate], gate, scoring)[0]
-
-
 def compare_many(
     base: Side, candidates: Sequence[Side], gate: GateSettings, scoring: ScoringSettings
 ) -> list[Comparison]:
@@ -103,7 +99,7 @@ def _notes(base: Side, candidate: Side, shared: list[str]) -> Iterator[str]:
             yield f"The system failed on {count(failures, 'row')} of {side.name}. Those count as the worst score."
     before, now = base.measured_here, candidate.measured_here
     if not (before and now):
-        yield "A file does not say what scored it. The verdict holds only if one judge scored both sides."
+        yield "Scores from a file do not say what made them. The verdict holds only if one judge scored both sides."
         return
     models = [run.provenance.judge_facts.get("models") for run in (before, now)]
     if all(models) and models[0] != models[1]:

@@ -46,7 +46,7 @@ class Side:
     @property
     def measured_here(self) -> Run | None:
         """The run, if it is known what scored it."""
-        return self.run if self.run and self.run.provenance.judge else None
+        return self.run if self.run and self.run.kind != "import" else None
 
 
 @dataclass

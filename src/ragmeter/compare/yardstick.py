@@ -1,5 +1,7 @@
 """Whether two runs were measured alike, and how to measure one again when they were not."""
 
+from datetime import timedelta
+
 from pydantic import JsonValue
 
 from ragmeter.dataset.cases import Dataset
@@ -73,7 +75,7 @@ def require_same_yardstick(base: Run, candidate: Provenance) -> None:
     if how := measured_otherwise(base, candidate):
         raise InputError(
             f"Run {base.run_id} was scored with {how}, so a difference would not be the system's. "
-            "Add --rejudge to judge its stored answers again; the system is not asked."
+            "With --rejudge, `gate` and `compare` judge its stored answers again, without asking the system."
         )
 
 
@@ -89,5 +91,8 @@ def rejudge(run: Run, profile: Profile, store: Store, metrics: tuple[str, ...] =
     was = run.provenance.options
     options = Options(metrics=metrics, index_version=was.index_version, index_facts=was.index_facts)
     plan = plan_run(profile.model_copy(update={"sut": None}), options, dataset)
-    with Session(plan, store, kind="score") as session:
+    session = Session(plan, store, kind="score")
+    # It is dated by its answers. Otherwise an old baseline would become `latest`, and be taken for the candidate.
+    session.run = session.run.model_copy(update={"started_at": run.started_at + timedelta(microseconds=1)})
+    with session:
         return session.evaluate()

@@ -1,9 +1,9 @@
 """Asks the index about itself. Probes only read, and one that fails costs a note, never the run."""
 
-import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -87,19 +87,23 @@ def _ask_url(settings: IndexSettings, placeholders: Mapping[str, Any]) -> Found:
 
 
 def _read_ids(settings: IndexSettings) -> Found:
-    assert settings.ids_file is not None
-    try:
-        content = settings.ids_file.read_bytes()
-        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        ids = json.loads(text) if settings.ids_file.suffix.lower() == ".json" else text.splitlines()
-    except OSError as error:
-        raise CannotMeasure(f"{settings.ids_file}: {error.strerror}. Check the path.") from None
-    except ValueError:
-        ids = None
-    if not isinstance(ids, list) or any(isinstance(each, dict | list) for each in ids):
-        raise CannotMeasure(f"{settings.ids_file} is no list of ids. Save it as UTF-8, with one id on each line.")
-    present = {str(each).strip() for each in ids} - {""}
+    from ragmeter.dataset.review import read_document_ids
+
+    path = settings.ids_file
+    assert path is not None
+    present = (_read_lines(path) if path.suffix.lower() in ("", ".txt") else read_document_ids(path)) - {""}
     return {"document_count": len(present)}, present
+
+
+def _read_lines(path: Path) -> set[str]:
+    try:
+        content = path.read_bytes()
+        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except OSError as error:
+        raise CannotMeasure(f"{path}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise CannotMeasure(f"{path} is not UTF-8 text. Save it as UTF-8, with one id on each line.") from None
+    return {line.strip() for line in text.splitlines()}
 
 
 def _ask_redis(settings: IndexSettings, placeholders: Mapping[str, Any], expected: list[str]) -> Found:

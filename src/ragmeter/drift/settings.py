@@ -37,7 +37,10 @@ class IndexSettings(Access):
     )
     url: Url | None = Field(default=None, description="A URL that describes the index in JSON.")
     paths: IndexPaths = Field(default_factory=IndexPaths)
-    ids_file: ProfilePath | None = Field(default=None, description="A file with one document id on each line.")
+    ids_file: ProfilePath | None = Field(
+        default=None,
+        description="The index's document ids: a .txt with one on each line, or a table with an `id` column.",
+    )
     redis_url: str | None = Field(default=None, description="A RediSearch server: redis://HOST:PORT, or rediss://.")
     redis_index: str | None = Field(default=None, description="The index to ask FT.INFO about.")
     redis_password_env: str | None = Field(default=None, description="The environment variable with its password.")

@@ -20,13 +20,12 @@ def drift_blocks(report: DriftReport) -> Iterator[Block]:
     if report.changes:
         yield Table(("What changed since the last good run",), [(change.message,) for change in report.changes])
     alarmed = {name: metric for name, metric in report.metrics.items() if metric.alarm}
-    categories = [
-        (fell.name, name, figure(fell.before), figure(fell.after))
-        for name, metric in alarmed.items()
-        for fell in metric.categories
-    ]
+    falls = [(fell, name) for name, metric in alarmed.items() for fell in metric.categories]
+    categories: dict[str, tuple[str, ...]] = {}
+    for fell, name in sorted(falls, key=lambda fall: -abs(fall[0].after - fall[0].before)):
+        categories.setdefault(fell.name, (fell.name, name, figure(fell.before), figure(fell.after)))
     if categories:
-        yield Table(("Category", "Metric", "Before", "Since"), categories, numeric=(2, 3))
+        yield Table(("Category", "Worsened most on", "Before", "Since"), list(categories.values()), numeric=(2, 3))
     # The metrics mostly name the same questions, so one list is enough.
     for name in [name for name, metric in alarmed.items() if metric.questions][:1]:
         questions = [

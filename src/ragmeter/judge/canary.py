@@ -61,18 +61,29 @@ def _epoch_file(home: Path, settings: JudgeSettings) -> Path:
 
 async def run_canary(judge: Judge, epoch: int, rows: Sequence[Row], size: int, home: Path) -> CanaryResult | None:
     """`judge` must have no cache in front. The first call freezes a sample of `rows`, and has nothing to report."""
-    from ragmeter.stats.trust import judge_changed
-
     path = home / "judges" / f"canary-{digest([judge.identity, epoch])}.json"
-    if not path.exists():
-        if frozen := await _freeze(judge, _sample(rows, size)):
-            write_whole(path, frozen.model_dump_json().encode())
-        return None
+    frozen, sample = _read(path), _sample(rows, size)
+    result = await _test(judge, frozen, size) if frozen else None
+    # A sample frozen from a small first run would see too little for ever.
+    outgrown = frozen and result and not result.changed and 2 * len(frozen.requests) < len(sample)
+    if (outgrown or not frozen) and (fresh := await _freeze(judge, sample)):
+        write_whole(path, fresh.model_dump_json().encode())
+    return result
+
+
+def _read(path: Path) -> _Frozen | None:
     try:
-        frozen = _Frozen.model_validate_json(path.read_bytes())
+        return _Frozen.model_validate_json(path.read_bytes())
+    except FileNotFoundError:
+        return None
     except (OSError, ValidationError):
         raise CannotMeasure(f"{path} cannot be read. Delete it, and a new sample is frozen.") from None
-    departed, asked = await _departures(judge, frozen.requests, frozen.verdicts)
+
+
+async def _test(judge: Judge, frozen: _Frozen, size: int) -> CanaryResult:
+    from ragmeter.stats.trust import judge_changed
+
+    departed, asked = await _departures(judge, frozen.requests[:size], frozen.verdicts[:size])
     if not asked:
         raise CannotMeasure("The judge gave no usable reply. `ragmeter check` tries it.")
     return CanaryResult(
