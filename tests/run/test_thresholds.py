@@ -62,11 +62,11 @@ def test_hiding_the_chunks_passes_no_threshold(write_profile):
 
 
 def test_under_pytest_a_miss_fails_with_its_claims_and_a_failed_judge_is_an_error(write_profile, tmp_path):
+    arguments = f"{{'faithfulness': 0.8}}, profile='{write_profile()}'"
     (tmp_path / "test_bot.py").write_text(
         "import ragmeter\n"
         + "".join(
-            f"def test_{row['id']}(): ragmeter.assert_quality({row}, {{'faithfulness': 0.8}}, profile='{write_profile()}')\n"
-            for row in (GOOD, HALF, UNJUDGED)
+            f"def test_{row['id']}(): ragmeter.assert_quality({row}, {arguments})\n" for row in (GOOD, HALF, UNJUDGED)
         )
     )
     command = [sys.executable, "-m", "pytest", "--junitxml=junit.xml", "test_bot.py"]
