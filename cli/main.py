@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from ragmeter.cli import check, compare, demo, drift, evaluate, importing, init, results
+from ragmeter.cli import check, compare, demo, drift, evaluate, importing, init, results, serve
 from ragmeter.cli.output import say
 from ragmeter.errors import Exit, RagmeterError
 
@@ -16,6 +16,7 @@ _GROUPS = {
     "Start": (demo.demo, init.init, check.check),
     "Evaluate": (evaluate.run, evaluate.score),
     "Decide": (compare.compare, compare.gate, compare.baseline, drift.drift),
+    "Run unattended": (serve.serve, serve.trigger),
     "Results": (results.runs, results.show, results.export, importing.import_, results.sql),
 }
 

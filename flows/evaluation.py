@@ -1,7 +1,13 @@
 """The evaluation flow."""
 
-from prefect import flow
+from pathlib import Path
+from typing import Any
 
+from prefect import State, flow
+
+from ragmeter.errors import CannotMeasure
+from ragmeter.flows.failures import telling_of_failure
+from ragmeter.flows.states import state_of
 from ragmeter.run.outcome import Outcome
 from ragmeter.run.records import Options
 from ragmeter.tasks.artifacts import follow_progress
@@ -9,7 +15,10 @@ from ragmeter.tasks.batches import capture_rephrase, diagnose, judge, query_sut
 from ragmeter.tasks.decide import compare_with_baseline, detect_drift, judge_canary
 from ragmeter.tasks.handles import running
 from ragmeter.tasks.load import load
+from ragmeter.tasks.notify import notify
 from ragmeter.tasks.results import aggregate, store
+from ragmeter.tasks.worst_rows import show_worst_rows
+from ragmeter.unattended.endings import ending_of
 
 
 def evaluation_graph(profile: str, options: Options, resume: bool = False) -> Outcome:
@@ -24,12 +33,27 @@ def evaluation_graph(profile: str, options: Options, resume: bool = False) -> Ou
             diagnosed.append(diagnose.submit(judged))
         follow_progress(session, diagnosed)
         stored = store(aggregate(diagnosed))
+        show_worst_rows(stored)
         drift = detect_drift(judge_canary(stored)) if session.run.monitored else None
         comparison = compare_with_baseline(stored)
+        if session.plan.profile.notify:
+            notify(stored, comparison, drift)
         return Outcome(run=session.run, comparison=comparison, drift=drift, notices=session.notices())
 
 
 @flow(name="ragmeter-evaluate", persist_result=False)
-def evaluate(profile: str, options: Options, resume: bool = False) -> Outcome:
+def _evaluate(profile: str, options: Options, resume: bool) -> State[Any]:
     """Asks the system every question of a golden set, and judges the answers."""
-    return evaluation_graph(profile, options, resume)
+    with telling_of_failure(Path(profile), options):
+        outcome = evaluation_graph(profile, options, resume)
+    return state_of(ending_of(outcome), outcome)
+
+
+def evaluate(profile: str, options: Options, resume: bool = False) -> Outcome:
+    """Runs the flow. A run under the coverage floor is a failure to Prefect, but it has an outcome too."""
+    result = _evaluate(profile, options, resume, return_state=True).result(raise_on_failure=False)
+    if isinstance(result, BaseException):
+        raise result
+    if not isinstance(result, Outcome):
+        raise CannotMeasure("The flow run was cancelled in Prefect. Add --resume to go on.")
+    return result

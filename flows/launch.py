@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from ragmeter.flows.failures import telling_of_failure
 from ragmeter.flows.server import prefect_server, warm_up
 from ragmeter.run.outcome import Outcome
 from ragmeter.run.records import Options
@@ -12,12 +13,13 @@ from ragmeter.store.store import Store
 
 
 def launch(profile: Path, options: Options, *, resume: bool = False) -> Outcome:
-    store = Store()
-    plan, resumed = plan_from_profile(profile, options, store, resume=resume)
-    check_reachable(plan, open_system(plan))
-    warm_up()
-    Session(plan, store, resumed=resumed)  # loads local models, which the flow's own session then finds loaded
-    from ragmeter.flows.evaluation import evaluate
+    with telling_of_failure(profile, options):
+        store = Store()
+        plan, resumed = plan_from_profile(profile, options, store, resume=resume)
+        check_reachable(plan, open_system(plan))
+        warm_up()
+        Session(plan, store, resumed=resumed)  # loads local models, which the flow's own session then finds loaded
+        from ragmeter.flows.evaluation import evaluate
 
-    with prefect_server():
-        return evaluate(str(profile.resolve()), options, resume)
+        with prefect_server():
+            return evaluate(str(profile.resolve()), options, resume)

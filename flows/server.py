@@ -9,10 +9,12 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from urllib.parse import urlsplit
 
 import httpx
 
 from ragmeter.errors import CannotMeasure
+from ragmeter.flows.own_server import auth_string
 from ragmeter.text import shorten
 
 _START_TIMEOUT = 180
@@ -71,7 +73,9 @@ def prefect_server() -> Iterator[None]:
 
     if url := os.environ.get("PREFECT_API_URL"):
         with temporary_settings({PREFECT_API_URL: url}):
-            _require_server(url)
+            _require_server(
+                url, "Start it, mend PREFECT_API_URL (it ends in /api), or unset that to use a temporary server"
+            )
             yield
         return
     server = _temporary_server()
@@ -81,24 +85,45 @@ def prefect_server() -> Iterator[None]:
         yield
 
 
-def _bypass_proxies() -> None:
+@contextmanager
+def lasting_server(url: str, *, own: bool) -> Iterator[None]:
+    """Clients inside talk to this API, which is the user's server or, if `own`, the one that `serve` started."""
+    from prefect import settings
+
+    chosen: dict[settings.Setting, object] = {settings.PREFECT_API_URL: url}
+    if own:
+        _bypass_proxies(urlsplit(url).hostname or "")
+        chosen |= {settings.PREFECT_API_AUTH_STRING: auth_string(), settings.PREFECT_API_KEY: None}
+    if url.rstrip("/").endswith("/api") and not os.environ.get("PREFECT_UI_URL"):
+        chosen[settings.PREFECT_UI_URL] = url.rstrip("/").removesuffix("/api")
+    with settings.temporary_settings(chosen):
+        _require_server(url, "Start it, or mend PREFECT_API_URL (it ends in /api)")
+        try:
+            yield
+        except httpx.HTTPError as error:
+            raise CannotMeasure(
+                f"The Prefect server at {url} failed ({_cause(error)}). Check it, and try again."
+            ) from None
+
+
+def _bypass_proxies(host: str = "127.0.0.1") -> None:
     exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""
-    if exempt != "*" and "127.0.0.1" not in exempt.split(","):
-        os.environ["no_proxy"] = f"{exempt},127.0.0.1".lstrip(",")
+    if exempt != "*" and host not in exempt.split(","):
+        os.environ["no_proxy"] = f"{exempt},{host}".lstrip(",")
 
 
-def _require_server(url: str) -> None:
+def _require_server(url: str, cure: str) -> None:
     from prefect import get_client
 
     try:
         with get_client(sync_client=True) as client:
             client.hello().raise_for_status()
     except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
-        status = getattr(getattr(error, "response", None), "status_code", None)
-        cure = (
-            "Set PREFECT_API_AUTH_STRING or PREFECT_API_KEY"
-            if status in (401, 403)
-            else "Start it, mend PREFECT_API_URL (it ends in /api), or unset that to use a temporary server"
-        )
-        cause = f"HTTP {status}" if status else shorten(str(error))
+        if (cause := _cause(error)) in ("HTTP 401", "HTTP 403"):
+            cure = "Set PREFECT_API_AUTH_STRING or PREFECT_API_KEY"
         raise CannotMeasure(f"Cannot use the Prefect server at {url} ({cause}). {cure}.") from None
+
+
+def _cause(error: Exception) -> str:
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    return f"HTTP {status}" if status else shorten(str(error)) or type(error).__name__

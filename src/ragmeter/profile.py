@@ -22,6 +22,7 @@ from ragmeter.records import Answer, Case
 from ragmeter.settings import ProfilePath, Section, Share
 from ragmeter.sut.settings import SutSettings, overlay
 from ragmeter.text import suggestion
+from ragmeter.unattended.settings import NotifySettings, ScheduleSettings
 
 _IN_TOML_TERMS = {
     "missing": "this key is required. Add it",
@@ -51,6 +52,10 @@ class Profile(Section):
     gate: GateSettings = Field(default_factory=GateSettings)
     drift: DriftSettings = Field(default_factory=DriftSettings)
     index: IndexSettings = Field(default_factory=IndexSettings)
+    schedule: ScheduleSettings = Field(default_factory=ScheduleSettings)
+    notify: NotifySettings | None = Field(
+        default=None, description="Who hears of alarms, failed gates and failed runs."
+    )
     custom: dict[str, CustomMetricSettings] = Field(default={}, description="Your own metrics, by name.")
 
     @property

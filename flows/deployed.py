@@ -1,0 +1,175 @@
+"""The flows that deployments run, each in a process of its own. Their docstrings are the forms in Prefect's UI."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from prefect import State, flow, get_client
+from prefect.runtime import flow_run as this_run
+
+from ragmeter.compare.baseline import baseline_for, prepare_baseline
+from ragmeter.flows.comparison import compare_profiles
+from ragmeter.flows.conduct import Conduct, current_flow_run, name_run, tell_of_crash
+from ragmeter.flows.evaluation import evaluation_graph
+from ragmeter.flows.rebuild_runs import REBUILD_FLOW, read_rebuilds
+from ragmeter.profile import load_profile
+from ragmeter.run.plan import plan_run
+from ragmeter.run.records import Options
+from ragmeter.unattended.endings import Ending, Word, ending_of_comparisons
+from ragmeter.unattended.locks import Turn, monitored_since
+from ragmeter.unattended.rebuilds import pin_first_baseline, read_payload, reason_to_skip
+
+_SECONDS_BETWEEN_LOOKS = 3
+
+
+@flow(name="ragmeter-monitor", persist_result=False, on_crashed=[tell_of_crash])
+def monitor(profile: str, home: str) -> State[Any]:
+    """Evaluates the system, adds the run to its history, and looks for drift.
+
+    Args:
+        profile: The profile's absolute path.
+        home: The absolute path of the folder that keeps the results.
+    """
+    with Conduct(profile, home) as conduct:
+        name, run = load_profile(Path(profile)).name, current_flow_run()
+        name_run(f"monitor {this_run.scheduled_start_time:%Y-%m-%d %H:%M %Z}")
+        with Turn(conduct.store.home, "monitor", name) as turn:
+            # After a pause, every missed night is due at once. One run makes up for them all.
+            if not turn.take(0 if run.auto_scheduled else -1):
+                conduct.ending = Ending(word=Word.SKIPPED, message="Another monitored run is under way.")
+            elif run.auto_scheduled and monitored_since(conduct.store, name, this_run.scheduled_start_time):
+                conduct.ending = Ending(word=Word.SKIPPED, message="A monitored run has been made since this was due.")
+            else:
+                conduct.end_with(evaluation_graph(profile, Options(monitor=True)))
+    return conduct.state
+
+
+@flow(name="ragmeter-manual", persist_result=False, on_crashed=[tell_of_crash])
+def manual(
+    *,
+    label: str = "",
+    dataset: str = "",
+    metrics: list[str] = [],  # noqa: B006  (a form shows None as a second choice of type, and nothing changes these)
+    categories: list[str] = [],  # noqa: B006
+    sample_size: int = 0,
+    baseline: str = "",
+    profile: str,
+    home: str,
+) -> State[Any]:
+    """Asks the system the questions of a golden set, and judges the answers.
+
+    Args:
+        label: A name by which commands such as `ragmeter show` find the run.
+        dataset: A golden set in place of the profile's. A relative path starts at the profile.
+        metrics: Metrics in place of the profile's, such as `faithfulness` or `context_recall`.
+        categories: Ask only the questions of these categories.
+        sample_size: Ask only this many questions, the same ones each time. 0 asks all.
+        baseline: Gate the run against this: `baseline` for the pinned run, a run's id or label, or a result file.
+        profile: The profile's absolute path.
+        home: The absolute path of the folder that keeps the results.
+    """
+    with Conduct(profile, home) as conduct:
+        name_run(label)
+        options = Options(
+            label=label.strip() or None,
+            dataset=conduct.beside_profile(dataset),
+            metrics=_filled(metrics),
+            categories=_filled(categories),
+            sample=sample_size or None,
+        )
+        if baseline := baseline.strip():
+            plan = plan_run(load_profile(Path(profile)), options)
+            name = prepare_baseline(conduct.file_or_name(baseline), plan, conduct.store, judge_again=True)
+            options = options.model_copy(update={"baseline": name})
+        conduct.end_with(evaluation_graph(profile, options))
+    return conduct.state
+
+
+@flow(name="ragmeter-comparison", persist_result=False, on_crashed=[tell_of_crash])
+def comparison(
+    *,
+    candidates: list[str],
+    metric: str = "",
+    policy: Literal["as in the profile", "improve", "no-regression"] = "as in the profile",
+    dataset: str = "",
+    sample_size: int = 0,
+    profile: str,
+    home: str,
+) -> State[Any]:
+    """Runs this profile's system and others on one golden set, and compares each of the others with it.
+
+    Args:
+        candidates: The profiles of the other systems. A relative path starts at this profile.
+        metric: The primary metric, in place of the profile's.
+        policy: What ships: a clear gain, or what is not worse.
+        dataset: A golden set in place of the profile's. A relative path starts at the profile.
+        sample_size: Ask only this many questions, the same ones each time. 0 asks all.
+        profile: The profile's absolute path.
+        home: The absolute path of the folder that keeps the results.
+    """
+    with Conduct(profile, home) as conduct:
+        others = [str(conduct.beside_profile(candidate)) for candidate in _filled(candidates)]
+        name_run(" vs ".join(Path(path).stem for path in (profile, *others)))
+        rule = {"metric": metric.strip(), "policy": "" if policy == "as in the profile" else policy}
+        options = Options(dataset=conduct.beside_profile(dataset), sample=sample_size or None)
+        # The function and not the flow, so that the verdicts are on this run's page.
+        found = compare_profiles.fn([profile, *others], options, {key: value for key, value in rule.items() if value})
+        conduct.ending = ending_of_comparisons(found)
+    return conduct.state
+
+
+@flow(name=REBUILD_FLOW, persist_result=False, on_crashed=[tell_of_crash])
+def index_rebuild(
+    *, payload: str = "{}", event_id: str = "", occurred: str = "", profile: str, home: str
+) -> State[Any]:
+    """Evaluates a rebuilt index, and gates it against the pinned baseline under `no-regression`.
+
+    Args:
+        payload: The event's payload as JSON: the index's `version`, and any other facts.
+        event_id: The event's id. Leave it empty in a run that you start yourself.
+        occurred: When the index was rebuilt. Empty means now.
+        profile: The profile's absolute path.
+        home: The absolute path of the folder that keeps the results.
+    """
+    with Conduct(profile, home) as conduct:
+        options, store = read_payload(payload), conduct.store
+        conduct.index_version = options.index_version
+        name_run(f"index {options.index_version or 'with no version'}")
+        settings = load_profile(Path(profile))
+        with Turn(store.home, "rebuild", settings.name) as turn:
+            if skipped := _wait_for(turn):
+                conduct.ending = skipped
+            else:
+                plan = plan_run(settings, options)
+                if pinned := baseline_for(plan, store):
+                    name = prepare_baseline(pinned, plan, store, judge_again=True)
+                    options = options.model_copy(update={"baseline": name})
+                outcome = evaluation_graph(profile, options)
+                conduct.end_with(outcome)
+                if not pinned:
+                    conduct.ending = _first_ending(conduct.ending, pin_first_baseline(outcome.run, store))
+    return conduct.state
+
+
+def _wait_for(turn: Turn) -> Ending | None:
+    """Waits until the turn is this run's, or until there is a reason not to evaluate."""
+    run, seconds = current_flow_run(), 0
+    with get_client(sync_client=True) as client:
+        while True:
+            taken, seconds = turn.take(seconds), _SECONDS_BETWEEN_LOOKS
+            skipped = run.deployment_id and reason_to_skip(run.id, read_rebuilds(client, run.deployment_id))
+            if skipped or taken:
+                return skipped or None
+
+
+def _first_ending(ending: Ending, pinned: bool) -> Ending:
+    if pinned:
+        message = f"There was no baseline, so this run is now pinned as that. {ending.message}"
+        return ending.model_copy(update={"word": Word.BASELINE_SET, "message": message})
+    if ending.word == Word.COULD_NOT_MEASURE:
+        return ending
+    message = "The run began with no baseline and did not become one, so it was not gated. Send the event again."
+    return ending.model_copy(update={"word": Word.COULD_NOT_MEASURE, "message": message})
+
+
+def _filled(entries: list[str]) -> tuple[str, ...]:
+    return tuple(entry.strip() for entry in entries if entry.strip())

@@ -1,0 +1,1 @@
+"""Runs that nobody watches: what starts them, how they end, and who is told."""

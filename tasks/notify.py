@@ -1,0 +1,58 @@
+"""Tells the profile's `[notify]` of alarms, failed gates and failed runs. Nothing here fails a run."""
+
+import os
+from functools import partial
+
+from prefect.blocks.abstract import NotificationBlock
+from prefect.blocks.core import Block
+from prefect.context import FlowRunContext
+from prefect.runtime import flow_run
+from prefect.settings import PREFECT_API_URL, temporary_settings
+
+from ragmeter.compare.records import Comparison
+from ragmeter.drift.records import DriftReport
+from ragmeter.errors import CannotMeasure
+from ragmeter.run.outcome import Outcome
+from ragmeter.store.store import Store
+from ragmeter.tasks.handles import RunHandle, stage
+from ragmeter.unattended.episodes import News, news_of
+from ragmeter.unattended.notices import Notice, Receiver, post_to_webhook, tell
+from ragmeter.unattended.settings import NotifySettings
+
+
+@stage("notify")
+def notify(run: RunHandle, comparison: Comparison | None, drift: DriftReport | None) -> None:
+    session = run.session
+    assert session.plan.profile.notify is not None
+    news = news_of(Outcome(run=session.run, comparison=comparison, drift=drift))
+    session.remarks += send(session.store, session.run.profile, session.plan.profile.notify, news)
+
+
+def send(store: Store, profile: str, settings: NotifySettings, news: News, url: str | None = None) -> list[str]:
+    """Returns a sentence for each receiver that could not be told."""
+    receivers: dict[str, Receiver] = {}
+    if settings.webhook or settings.webhook_env:
+        receivers["webhook"] = partial(post_to_webhook, settings)
+    if settings.block:
+        receivers["block"] = partial(_send_through_block, settings.block)
+    # A temporary server has no page to link to.
+    if url is None and FlowRunContext.get() and os.environ.get("PREFECT_API_URL"):
+        url = flow_run.ui_url
+    return tell(store, profile, news, receivers, url)
+
+
+def _send_through_block(slug: str, notice: Notice) -> None:
+    import prefect.blocks.notifications  # noqa: F401  (Block.load knows only the types that were imported)
+
+    if not (api := os.environ.get("PREFECT_API_URL")):
+        raise CannotMeasure(f"Set PREFECT_API_URL to the server that holds {slug}.")
+    try:
+        with temporary_settings({PREFECT_API_URL: api}):
+            block = Block.load(slug)
+        if isinstance(block, NotificationBlock):
+            with block.raise_on_failure():
+                block.notify(notice.text, subject=f"ragmeter: {notice.state}")
+            return
+    except Exception as error:  # a block may raise anything, and its text may hold its secret
+        raise CannotMeasure(f"Check that {slug} exists and works ({type(error).__name__}).") from None
+    raise CannotMeasure(f"{slug} is no notification block. Name another in [notify].")

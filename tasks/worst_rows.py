@@ -1,0 +1,11 @@
+"""Shows a run's worst rows on its page."""
+
+from ragmeter.tasks.artifacts import publish_markdown
+from ragmeter.tasks.handles import RunHandle, stage
+from ragmeter.unattended.worst_rows import worst_rows_markdown
+
+
+@stage("worst-rows")
+def show_worst_rows(run: RunHandle) -> None:
+    session = run.session
+    publish_markdown("worst-rows", session.run, worst_rows_markdown(session.run, session.rows))
