@@ -36,6 +36,7 @@ def check(
     from ragmeter.drift.probes import probe_index
     from ragmeter.profile import amend, load_profile
     from ragmeter.records import Finding
+    from ragmeter.tracing.golden import golden_source
 
     if profile is None and dataset is None:
         raise InputError("There is nothing to check. Give --dataset, --profile or both.")
@@ -55,7 +56,7 @@ def check(
 
     review = None
     if path := dataset or settings.dataset:
-        review = review_dataset(path, settings.reading, look_up=look_up)
+        review = review_dataset(golden_source(path, settings.langfuse), settings.reading, look_up=look_up)
         if not as_json:
             _print_review(review)
     if profile:
@@ -87,6 +88,10 @@ def _try_services(profile: "Profile", cases: "tuple[Case, ...]", facts: dict[str
         elif cases and cases[0].recorded is None:
             message = "There is nothing to score yet. Add a [sut] section, or a `response` column of recorded answers."
             findings.append(Finding(subject="sut", level="warning", message=message))
+        if profile.langfuse:
+            from ragmeter.tracing.trial import try_langfuse
+
+            findings.append(asyncio.run(try_langfuse(profile.langfuse)))
         return findings + asyncio.run(try_panel(profile.judge, profile.embeddings))
 
 

@@ -94,6 +94,7 @@ def score(
     from ragmeter.run.plan import plan_run
     from ragmeter.run.session import Session
     from ragmeter.store.store import Store
+    from ragmeter.tracing.after_run import send_traces
 
     thresholds = pairs(threshold, "--threshold")
     settings = amend(load_profile(profile), sut=None, reading=reading(column, sheet), thresholds=thresholds)
@@ -102,8 +103,12 @@ def score(
     require_writable(junit)
     if out:
         check_destination(out)
+    if settings.langfuse:
+        settings.langfuse.credentials()
     with showing_progress(), Session(plan, Store(), kind="score") as session:
-        outcome = Outcome(run=session.evaluate(), notices=session.notices())
+        session.evaluate()
+        send_traces(session)
+        outcome = Outcome(run=session.run, notices=session.notices())
     if as_json:
         print_run_json(outcome.run, session.rows)
     else:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from ragmeter.cli import check, compare, demo, drift, evaluate, importing, init, results, serve
+from ragmeter.cli import check, compare, demo, drift, evaluate, importing, init, results, serve, sync
 from ragmeter.cli.output import say
 from ragmeter.errors import Exit, RagmeterError
 
@@ -17,7 +17,7 @@ _GROUPS = {
     "Evaluate": (evaluate.run, evaluate.score),
     "Decide": (compare.compare, compare.gate, compare.baseline, drift.drift),
     "Run unattended": (serve.serve, serve.trigger),
-    "Results": (results.runs, results.show, results.export, importing.import_, results.sql),
+    "Results": (results.runs, results.show, results.export, importing.import_, results.sql, sync.sync),
 }
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from ragmeter.errors import InputError
+from ragmeter.tracing.settings import DATASET_PREFIX
 
 AsJson = Annotated[bool, typer.Option("--json", help="Write the result to stdout as JSON, and nothing else.")]
 ProfileFile = Annotated[Path, typer.Option("--profile", help="The profile, a TOML file.")]
@@ -54,4 +55,6 @@ def require_writable(*paths: Path | None) -> None:
 
 def absolute(path: Path | None) -> str | None:
     """A run may be resumed from another folder."""
+    if path and str(path).startswith(DATASET_PREFIX):
+        return str(path)
     return str(path.absolute()) if path else None

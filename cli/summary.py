@@ -8,10 +8,12 @@ from ragmeter.metrics.overall import OVERALL
 from ragmeter.records import Row
 from ragmeter.report import wording
 from ragmeter.run.records import Run, Summary
+from ragmeter.tracing.links import trace_url
 
 
 def print_run_json(run: Run, rows: Sequence[Row], **more: object) -> None:
-    print_json(run.fields() | more | {"rows": [row.fields() for row in rows]})
+    listed = [row.fields() | {"trace_url": trace_url(run, row)} for row in rows]
+    print_json(run.fields() | more | {"rows": listed})
 
 
 def print_run(run: Run) -> None:

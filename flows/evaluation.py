@@ -17,6 +17,7 @@ from ragmeter.tasks.handles import running
 from ragmeter.tasks.load import load
 from ragmeter.tasks.notify import notify
 from ragmeter.tasks.results import aggregate, store
+from ragmeter.tasks.tracing import send_to_langfuse
 from ragmeter.tasks.worst_rows import show_worst_rows
 from ragmeter.unattended.endings import ending_of
 
@@ -38,6 +39,8 @@ def evaluation_graph(profile: str, options: Options, resume: bool = False) -> Ou
         comparison = compare_with_baseline(stored)
         if session.plan.profile.notify:
             notify(stored, comparison, drift)
+        if session.plan.profile.langfuse:
+            send_to_langfuse(stored)
         return Outcome(run=session.run, comparison=comparison, drift=drift, notices=session.notices())
 
 

@@ -6,6 +6,7 @@ from ragmeter.flows.failures import telling_of_failure
 from ragmeter.flows.server import prefect_server, warm_up
 from ragmeter.run.outcome import Outcome
 from ragmeter.run.records import Options
+from ragmeter.run.runner import require_cluster
 from ragmeter.run.services import check_reachable, open_system
 from ragmeter.run.session import Session
 from ragmeter.run.start import plan_from_profile
@@ -17,8 +18,10 @@ def launch(profile: Path, options: Options, *, resume: bool = False) -> Outcome:
         store = Store()
         plan, resumed = plan_from_profile(profile, options, store, resume=resume)
         check_reachable(plan, open_system(plan))
+        require_cluster(plan.profile)
         warm_up()
-        Session(plan, store, resumed=resumed)  # loads local models, which the flow's own session then finds loaded
+        if plan.profile.runner == "local":
+            Session(plan, store, resumed=resumed)  # loads local models, which the flow's session then finds loaded
         from ragmeter.flows.evaluation import evaluate
 
         with prefect_server():

@@ -1,10 +1,12 @@
 """Loads and checks what a run needs."""
 
+from functools import partial
 from pathlib import Path
 
 from prefect.runtime import flow_run
 
 from ragmeter.run.records import Options
+from ragmeter.run.runner import require_cluster
 from ragmeter.run.session import Session
 from ragmeter.run.start import plan_from_profile
 from ragmeter.store.store import Store
@@ -15,4 +17,10 @@ from ragmeter.tasks.handles import RunHandle, register, stage
 def load(profile: str, options: Options, resume: bool) -> RunHandle:
     store = Store()
     plan, resumed = plan_from_profile(Path(profile), options, store, resume=resume)
-    return register(Session(plan, store, resumed=resumed, flow_run_id=flow_run.id))
+    require_cluster(plan.profile)
+    make_panel = None
+    if plan.profile.runner == "dask":
+        from ragmeter.tasks.dask_panel import DaskPanel
+
+        make_panel = partial(DaskPanel, plan)
+    return register(Session(plan, store, resumed=resumed, flow_run_id=flow_run.id, make_panel=make_panel))

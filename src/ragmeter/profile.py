@@ -4,7 +4,7 @@ import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
@@ -19,9 +19,10 @@ from ragmeter.metrics.catalog import DEFAULT_METRICS, KNOWN_NAMES, built_in
 from ragmeter.metrics.overall import OVERALL
 from ragmeter.metrics.settings import CustomMetricSettings, ScoringSettings
 from ragmeter.records import Answer, Case
-from ragmeter.settings import ProfilePath, Section, Share
+from ragmeter.settings import Section, Share
 from ragmeter.sut.settings import SutSettings, overlay
 from ragmeter.text import suggestion
+from ragmeter.tracing.settings import DatasetName, LangfuseSettings
 from ragmeter.unattended.settings import NotifySettings, ScheduleSettings
 
 _IN_TOML_TERMS = {
@@ -38,12 +39,14 @@ class Profile(Section):
         min_length=1,
         description="Baselines and drift history belong to this name. By default it is the file's.",
     )
-    dataset: ProfilePath | None = Field(default=None, description="The golden set.")
+    dataset: DatasetName | None = Field(default=None, description="The golden set: a file, or `langfuse:NAME`.")
     metrics: tuple[str, ...] = Field(default=DEFAULT_METRICS, min_length=1, description="The metrics to score.")
     repeats: int = Field(default=1, ge=1, description="How often the system is asked each question.")
     thresholds: dict[str, Share] = Field(
         default={}, description="By metric, the score that every row must reach. A case's own thresholds come first."
     )
+    runner: Literal["local", "dask"] = Field(default="local", description="Where a run's judging is done.")
+    scheduler: str | None = Field(default=None, description="The Dask scheduler, such as tcp://localhost:8786.")
     reading: ReadingSettings = Field(default_factory=ReadingSettings)
     sut: SutSettings | None = Field(default=None, description="Without it, the dataset's recorded answers are scored.")
     judge: JudgeSettings = Field(default_factory=EmbeddedJudgeSettings)
@@ -56,6 +59,7 @@ class Profile(Section):
     notify: NotifySettings | None = Field(
         default=None, description="Who hears of alarms, failed gates and failed runs."
     )
+    langfuse: LangfuseSettings | None = Field(default=None, description="Without it, no trace is sent.")
     custom: dict[str, CustomMetricSettings] = Field(default={}, description="Your own metrics, by name.")
 
     @property
@@ -73,6 +77,12 @@ class Profile(Section):
                 raise ValueError(f"[custom.{name}] has a criterion, which needs an LLM. Set `base_url` in [judge]")
         if problem := self.unknown_metric([*self.metrics, *self.thresholds]):
             raise ValueError(problem)
+        return self
+
+    @model_validator(mode="after")
+    def _check_scheduler(self) -> Self:
+        if self.runner == "dask" and not re.fullmatch(r"[a-z]+://[^/@\s]+:\d+", self.scheduler or ""):
+            raise ValueError('`runner = "dask"` needs an address. Add one like scheduler = "tcp://localhost:8786"')
         return self
 
     def unknown_metric(self, names: Iterable[str]) -> str | None:

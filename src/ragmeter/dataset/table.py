@@ -33,7 +33,7 @@ class Frame(Protocol):
     def itertuples(self, index: bool = ..., name: None = ...) -> Iterable[Any]: ...
 
 
-Source = str | PathLike[str] | Frame | Iterable[Mapping[str, Any]] | Mapping[str, Any]
+Source = Table | str | PathLike[str] | Frame | Iterable[Mapping[str, Any]] | Mapping[str, Any]
 
 _WORKBOOK_SIGNS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _SUMMARY = re.compile(
@@ -44,7 +44,9 @@ _SUMMARY = re.compile(
 
 
 def read_table(source: Source, settings: ReadingSettings = DETECT) -> Table:
-    if isinstance(source, str | PathLike):
+    if isinstance(source, Table):
+        table = source
+    elif isinstance(source, str | PathLike):
         table = _read_file(Path(source).expanduser(), settings)
     elif isinstance(source, Frame):
         table = _read_frame(source)

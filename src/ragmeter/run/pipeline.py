@@ -3,7 +3,8 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Sequence
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from ragmeter.concurrency import Lane, LoopThread, together
 from ragmeter.errors import RagmeterError
@@ -24,9 +25,21 @@ from ragmeter.run.progress import Progress
 from ragmeter.run.trace_ids import trace_id, traceparent
 from ragmeter.sut.client import Sut
 
+if TYPE_CHECKING:
+    from ragmeter.tracing.capture import Capture
+
 # Rows of one metric in progress. Enough to fill the judge's slots while some of them wait for embeddings.
 _ROWS_PER_SLOT = 8
 _LEAST_ROWS = 32
+
+
+def _open_capture(plan: Plan) -> "Capture | None":
+    langfuse = plan.profile.langfuse
+    if not (plan.profile.sut and langfuse and langfuse.capture):
+        return None
+    from ragmeter.tracing.capture import Capture
+
+    return Capture(langfuse, langfuse.capture)
 
 
 class Pipeline:
@@ -42,11 +55,13 @@ class Pipeline:
         self.progress = Progress(({"Asking": rows} if sut else {}) | {"Judging": rows * len(plan.metrics)})
         self.stopped_by: RagmeterError | None = None
         self._exposure = Exposure(rows)
+        self._capture = _open_capture(plan)
         self._answers: dict[int, Answer] = {}
         self._evidence: dict[int, list[Evidence]] = {}
         self._scores: dict[int, dict[str, Score]] = defaultdict(dict)
         self._asking = Lane(2 * profile.sut.concurrency if profile.sut else _LEAST_ROWS)
         width = max(_LEAST_ROWS, _ROWS_PER_SLOT * getattr(profile.judge, "concurrency", 1))
+        width = max(width, getattr(panel, "rows_at_once", 0))
         self._judging = {metric.name: Lane(width) for metric in plan.metrics}
 
     async def query(self, batch: range) -> None:
@@ -67,10 +82,15 @@ class Pipeline:
 
     async def capture(self, batch: range) -> None:
         """Settles what each answer shows of the system's inner steps, and makes it ready for the judge."""
+        answers = {}
         for position in batch:
             answer = self._answers.pop(position)
             if answer.rephrased_query is not None and not answer.rephrased_query.strip():
                 answer = answer.model_copy(update={"rephrased_query": None})
+            answers[trace_id(self._run_id, *self._key(position))] = answer
+        if self._capture:
+            answers = await self._capture.complete(answers)
+        for position, answer in zip(batch, answers.values(), strict=True):
             self._exposure.see(answer)
             self._evidence[position] = self._gather_evidence(position, answer)
 
@@ -107,6 +127,9 @@ class Pipeline:
 
         await self._work_through(Lane(_LEAST_ROWS), batch, assemble)
         return [rows[position] for position in batch]
+
+    def notes(self) -> list[str]:
+        return self._capture.notes() if self._capture else []
 
     async def aclose(self) -> None:
         await asyncio.to_thread(self._sut_loop.close, self._sut.aclose if self._sut else None)
@@ -162,7 +185,10 @@ class Pipeline:
     async def _score(self, position: int, metric: Metric, evidence: list[Evidence]) -> Score:
         key = self._key(position)
         with listening(lambda call: self._journal.add_call(key, call.model_copy(update={"metric": metric.name}))):
-            return await score_row(metric, evidence, self._plan.profile.scoring, self._exposure.is_exposed)
+            scoring = partial(score_row, metric, evidence, self._plan.profile.scoring)
+            if self._capture:
+                return await self._capture.score(evidence[0].answer, scoring, self._exposure.is_exposed)
+            return await scoring(self._exposure.is_exposed)
 
     def _key(self, position: int) -> RowKey:
         case, repeat = self._plan.questions[position]

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
 
 from ragmeter.dataset.cases import Dataset, load_dataset
 from ragmeter.errors import InputError
@@ -17,6 +16,7 @@ from ragmeter.profile import Profile
 from ragmeter.records import Answer, Case
 from ragmeter.run.records import Options
 from ragmeter.text import digest, suggestion
+from ragmeter.tracing.golden import golden_source
 
 _RETRIEVAL = {"retrieved_contexts", "retrieved_ids", "rephrased_query"}
 
@@ -35,10 +35,10 @@ class Plan:
 
 def plan_run(profile: Profile, options: Options, dataset: Dataset | None = None) -> Plan:
     if dataset is None:
-        path = Path(options.dataset) if options.dataset else profile.dataset
+        path = options.dataset or profile.dataset
         if path is None:
             raise InputError(f"The profile `{profile.name}` names no golden set. Add `dataset`, or pass --dataset.")
-        dataset = load_dataset(path, profile.reading, answered=profile.sut is None)
+        dataset = load_dataset(golden_source(path, profile.langfuse), profile.reading, answered=profile.sut is None)
     cases = _select(dataset, options)
     asked = _metrics_asked_for(profile, options, cases)
     optional = [] if REPHRASE_FIDELITY.name in asked else [REPHRASE_FIDELITY.name]

@@ -42,6 +42,7 @@ class Provenance(Record):
     formulas: dict[str, JsonValue] = {}  # weights and the like
     index: dict[str, JsonValue] = {}
     flow_run_id: str | None = None
+    traces_url: str | None = None  # with a trace's id after it, that trace's page in Langfuse
 
 
 class MetricSummary(Record):

@@ -2,15 +2,17 @@
 
 import math
 import secrets
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from types import TracebackType
 from typing import Literal, Self
 
 from ragmeter.concurrency import LoopThread
 from ragmeter.errors import RagmeterError
 from ragmeter.judge.canary import current_epoch
-from ragmeter.judge.panel import open_panel
+from ragmeter.judge.panel import Panel, open_panel
 from ragmeter.metrics.metric import Metric
 from ragmeter.records import Row
 from ragmeter.run.journal import Journal
@@ -48,6 +50,7 @@ class Session:
         save: bool = True,
         cache: bool = True,
         flow_run_id: str | None = None,
+        make_panel: Callable[..., Panel] | None = None,
     ) -> None:
         self.plan = plan
         self.store = store
@@ -59,14 +62,12 @@ class Session:
         if resumed:
             refuse_if_changed(resumed, plan, self._journal)
         self._sut = open_system(plan)
-        self.panel = open_panel(
-            profile.judge,
-            profile.embeddings,
+        check_reachable(plan, self._sut)
+        self.panel = (make_panel or partial(open_panel, profile.judge, profile.embeddings))(
             cache=store.home / CACHE_FILE if cache else None,
             epoch=current_epoch(store.home, profile.judge),
             spent=self._journal.spent(),
         )
-        check_reachable(plan, self._sut)
         if needs_judge(plan):
             self.panel.prepare()
         self.run = Run(
@@ -141,7 +142,7 @@ class Session:
         return [self._rows[position] for position in sorted(self._rows)]
 
     def aggregate(self) -> Summary:
-        notes = [*self.plan.dataset.notes, *self._index_notes, *self.panel.notes()]
+        notes = [*self.plan.dataset.notes, *self._index_notes, *self.pipeline.notes(), *self.panel.notes()]
         return summarise(self.rows, self.plan.profile, self.run.provenance.metrics, notes)
 
     def complete(self, summary: Summary) -> Run:

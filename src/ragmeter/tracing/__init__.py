@@ -1,0 +1,1 @@
+"""Langfuse: traces and scores go there, and golden sets and the system's own spans come from there."""

@@ -1,0 +1,193 @@
+"""Requests to Langfuse. Each is made once, on a thread that a deadline can abandon."""
+
+import json
+from base64 import b64encode
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import httpx
+from google.protobuf.message import DecodeError
+from langfuse.api.core.client_wrapper import SyncClientWrapper
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+from ragmeter.errors import CannotMeasure
+from ragmeter.functions import in_thread
+from ragmeter.limits import retry_after
+from ragmeter.text import printable, shorten
+from ragmeter.tracing.settings import LangfuseSettings
+
+Object = dict[str, Any]
+Rejection = tuple[int, str]  # how many items of an accepted request were dropped, and why
+
+_TIMEOUT = 60.0
+_IDS_IN_A_URL = 50
+_ITEMS_IN_A_PAGE = 100
+_PROTOBUF = "application/x-protobuf"
+_NO_SUCH_CALL = (200, 400, 403, 404, 405, 501)
+_GATEWAY_GAVE_UP = (502, 504)
+_NEVER_LEFT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.InvalidURL)
+
+
+class LangfuseError(CannotMeasure):
+    """`status` is None without a reply. `in_doubt` means that the server may have taken the request all the same."""
+
+    def __init__(self, message: str, status: int | None = None, *, wait: float | None = None, in_doubt: bool = False):
+        super().__init__(message)
+        self.status = status
+        self.wait = wait
+        self.in_doubt = in_doubt
+
+    @property
+    def unsupported(self) -> bool:
+        """The server is up, and does not answer this kind of request."""
+        return self.status in _NO_SUCH_CALL
+
+
+class Api:
+    """Replies are read as JSON: the SDK's models refuse a reply in which another version's server omits a field."""
+
+    def __init__(self, settings: LangfuseSettings) -> None:
+        public, private = settings.credentials()
+        self.base_url = settings.base_url.rstrip("/")
+        self._secrets = (b64encode(f"{public}:{private}".encode()).decode(), private, public)
+        self._filters_by_list = True
+        self._client = SyncClientWrapper(
+            base_url=self.base_url,
+            username=public,
+            password=private,
+            timeout=_TIMEOUT,
+            # A kept connection that the server has closed would leave a request in doubt. A new one fails cleanly.
+            httpx_client=httpx.Client(limits=httpx.Limits(max_keepalive_connections=0)),
+        ).httpx_client
+
+    async def project_id(self) -> str | None:
+        """The project that the keys belong to, if the server tells."""
+        try:
+            projects, _ = await self._list("projects", {})
+        except LangfuseError as error:
+            if error.unsupported:
+                return None
+            raise
+        return next((project["id"] for project in projects if isinstance(project.get("id"), str)), None)
+
+    async def post_spans(self, request: bytes) -> Rejection:
+        headers = {"content-type": _PROTOBUF, "x-langfuse-ingestion-version": "4"}
+        response = await self._request("POST", "otel/v1/traces", content=request, headers=headers)
+        if response.headers.get("content-type", "").startswith(_PROTOBUF):
+            with suppress(DecodeError):
+                outcome = ExportTraceServiceResponse.FromString(response.content).partial_success
+                return outcome.rejected_spans, self._clean(outcome.error_message)
+        match self._object(response).get("partialSuccess"):
+            case {"rejectedSpans": int() | str() as number, **rest} if str(number).isdecimal():
+                return int(number), self._clean(str(rest.get("errorMessage", "")))
+        return 0, ""
+
+    async def post_scores(self, request: bytes) -> Rejection:
+        response = await self._request("POST", "scores", content=request, headers={"content-type": "application/json"})
+        match self._object(response):
+            case {"rejected": int(number), **rest}:
+                return number, self._clean(json.dumps(rest.get("errors", "")))
+        return 0, ""
+
+    async def observations(self, traces: Collection[str], name: str | None = None, **query: str) -> list[Object]:
+        found = []
+        for some in _groups(sorted(traces)):
+            found += await self._observations(some, name, query)
+        return [each for each in found if each.get("traceId") in traces and name in (None, each.get("name"))]
+
+    async def known_scores(self, ids: Collection[str]) -> set[str]:
+        known = set()
+        for some in _groups(sorted(ids)):
+            known |= {str(score.get("id")) async for score in self._pages("v3/scores", id=",".join(some), limit=100)}
+        return known
+
+    async def dataset_items(self, name: str) -> list[Object]:
+        items: dict[object, Object] = {}
+        page = 1
+        while True:
+            found, meta = await self._list(
+                "dataset-items", {"datasetName": name, "page": page, "limit": _ITEMS_IN_A_PAGE}
+            )
+            before = len(items)
+            items |= {item.get("id"): item for item in found}
+            if len(items) == before or page == meta.get("totalPages"):
+                return list(items.values())
+            page += 1
+
+    async def _observations(self, traces: Sequence[str], name: str | None, query: dict[str, str]) -> list[Object]:
+        pages = partial(self._pages, "v2/observations", limit=1000, **query)
+        if self._filters_by_list:
+            conditions: list[Object] = [
+                {"type": "stringOptions", "column": "traceId", "operator": "any of", "value": traces}
+            ]
+            if name:
+                conditions.append({"type": "string", "column": "name", "operator": "=", "value": name})
+            try:
+                return [found async for found in pages(filter=json.dumps(conditions, separators=(",", ":")))]
+            except LangfuseError as error:
+                if error.status != 400:
+                    raise
+                self._filters_by_list = False
+        return [found for trace in traces async for found in pages(traceId=trace, name=name)]
+
+    async def _pages(self, path: str, **query: object) -> AsyncIterator[Object]:
+        cursors: list[object] = [None]
+        while True:
+            found, meta = await self._list(path, query | {"cursor": cursors[-1]})
+            for each in found:
+                yield each
+            if not found or not meta.get("cursor") or meta["cursor"] in cursors:
+                return
+            cursors.append(meta["cursor"])
+
+    async def _list(self, path: str, query: Object) -> tuple[list[Object], Object]:
+        response = await self._request("GET", path, params=query)
+        body = self._object(response)
+        found, meta = body.get("data"), body.get("meta")
+        if not isinstance(found, list) or not all(isinstance(each, dict) for each in found):
+            raise self._not_langfuse(response)
+        return found, meta if isinstance(meta, dict) else {}
+
+    async def _request(self, method: str, path: str, **parts: Any) -> httpx.Response:
+        send = partial(self._client.request, f"api/public/{path}", method=method, request_options={"max_retries": 0})
+        try:
+            response: httpx.Response = await in_thread(partial(send, **parts))
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            cause = self._clean(str(error) or type(error).__name__)
+            message = f"Langfuse at {self.base_url} gave no reply ({cause}). Check the server and langfuse.base_url."
+            raise LangfuseError(message, in_doubt=not isinstance(error, _NEVER_LEFT)) from None
+        if response.is_success:
+            return response
+        status = response.status_code
+        cure = " Check LANGFUSE_PUBLIC_KEY and LANGFUSE_SECRET_KEY." if status in (401, 403) else ""
+        if response.is_redirect:
+            cure = " Redirects are not followed: set langfuse.base_url to the new address."
+        said = self._clean(response.text) or response.reason_phrase
+        raise LangfuseError(
+            f"Langfuse at {self.base_url} answered HTTP {status} ({said}).{cure}",
+            status,
+            wait=retry_after(response.headers),
+            in_doubt=status in _GATEWAY_GAVE_UP,
+        )
+
+    def _object(self, response: httpx.Response) -> Object:
+        """A login page comes with a 200 too, and acknowledges nothing."""
+        with suppress(ValueError, RecursionError):
+            body = json.loads(response.content.strip() or b"{}")
+            return body if isinstance(body, dict) else {}
+        raise self._not_langfuse(response)
+
+    def _not_langfuse(self, response: httpx.Response) -> LangfuseError:
+        said = self._clean(response.text)
+        return LangfuseError(f"{self.base_url} does not answer like Langfuse ({said}). Mend langfuse.base_url.", 200)
+
+    def _clean(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "[secret]")
+        return printable(shorten(text, 160))
+
+
+def _groups(ids: list[str]) -> list[list[str]]:
+    return [ids[start : start + _IDS_IN_A_URL] for start in range(0, len(ids), _IDS_IN_A_URL)]

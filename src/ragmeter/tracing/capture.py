@@ -1,0 +1,165 @@
+"""Reads the chunks and the rephrased query from the system's own observations, where its reply lacks them."""
+
+import asyncio
+import json
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from ragmeter.metrics.metric import Input
+from ragmeter.metrics.scoring import IsExposed
+from ragmeter.records import Answer, Score
+from ragmeter.sut.spans import Retrieval, read_observation
+from ragmeter.text import count, encodable
+from ragmeter.tracing.api import Api, LangfuseError, Object
+from ragmeter.tracing.settings import CaptureSettings, LangfuseSettings
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 4.0  # seconds
+_LOOKS_AT_ONCE = 4
+_CUT_AT = 200  # Langfuse shortens metadata values to this, unless they are asked for by name
+_KEYS_IN_A_URL = 4000  # characters
+_QUERY_KEYS = ("rephrased_query", "query", "question", "content", "text", "output")
+
+
+class Capture:
+    """Use it on one event loop."""
+
+    def __init__(self, server: LangfuseSettings, names: CaptureSettings) -> None:
+        self._api = Api(server)
+        self._names = names
+        self._looks = asyncio.Semaphore(_LOOKS_AT_ONCE)
+        self._long_keys = {"attributes"}
+        self._missed = 0
+        self._problem: str | None = None
+
+    async def complete(self, answers: Mapping[str, Answer]) -> dict[str, Answer]:
+        """The answers of a batch, by trace id, with whatever arrives in time."""
+        completed = dict(answers)
+        waiting = {trace for trace, answer in answers.items() if answer.error is None and self._lacks(answer)}
+        pause = _FIRST_PAUSE
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._names.wait):
+                while waiting:
+                    try:
+                        async with self._looks:
+                            await self._look(waiting, completed)
+                    except LangfuseError as error:
+                        self._problem = str(error)
+                        if error.unsupported or error.status == 401:
+                            break
+                        pause = max(pause, error.wait or 0)
+                    if waiting:
+                        await asyncio.sleep(pause)
+                        pause = min(2 * pause, _LONGEST_PAUSE)
+        self._missed += len(waiting)
+        return completed
+
+    async def score(self, answer: Answer, scoring: Callable[[IsExposed], Awaitable[Score]], shown: IsExposed) -> Score:
+        """Chunks that never arrived are unknown, not absent, so they never score as an empty retrieval.
+
+        The score fails if other rows have theirs. If none has, the system shows no chunks, and it is not applicable.
+        """
+        needed: list[Input] = []
+
+        async def is_exposed(field: Input) -> bool | None:
+            if self._names.retrieval and answer.error is None and answer.retrieved_contexts is None:
+                needed.append(field)
+                return False
+            return await shown(field)
+
+        score = await scoring(is_exposed)
+        if not needed:
+            return score
+        reason = f"No observation `{self._names.retrieval}` with chunks was read from Langfuse for this answer."
+        return Score.failed(reason) if await shown(needed[0]) else Score.not_applicable(reason)
+
+    def notes(self) -> list[str]:
+        if not self._missed:
+            return []
+        cure = self._problem or (
+            "Check the names under [langfuse.capture] and that the system continues the `traceparent` header, "
+            f"or raise `wait` from {self._names.wait:g} s."
+        )
+        return [f"Capture from Langfuse found nothing usable for {count(self._missed, 'row')}. {cure}"]
+
+    def _lacks(self, answer: Answer) -> bool:
+        chunks = self._names.retrieval and answer.retrieved_contexts is None
+        return bool(chunks) or answer.rephrased_query is None
+
+    async def _look(self, waiting: set[str], answers: dict[str, Answer]) -> None:
+        names = self._names
+        # In this order: a rephrase ends before its retrieval, so once that shows, a missing rephrase was skipped.
+        retrievals = await self._observations(waiting, names.retrieval)
+        rephrases = await self._observations(waiting, names.rephrase)
+        for trace in list(waiting):
+            found = _retrieval(retrievals[trace])
+            queries = [query for each in rephrases[trace] if (query := _query(each.get("output")))]
+            query = queries[-1] if queries else found.query if found and not names.rephrase else None
+            answer = answers[trace]
+            changes: dict[str, Any] = {"rephrased_query": answer.rephrased_query or query}
+            if found and answer.retrieved_contexts is None:
+                changes |= {"retrieved_contexts": found.chunks, "retrieved_ids": answer.retrieved_ids or found.ids}
+            answers[trace] = answer.model_copy(update=changes)
+            if found or not self._lacks(answers[trace]):
+                waiting.remove(trace)
+
+    async def _observations(self, traces: set[str], name: str | None) -> dict[str, list[Object]]:
+        """By trace, oldest first."""
+        found: list[Object] = []
+        while name:
+            expanded = set(self._long_keys)
+            keys = ",".join(sorted(expanded))[:_KEYS_IN_A_URL]
+            found = await self._api.observations(traces, name, fields="core,basic,io,metadata", expandMetadata=keys)
+            self._long_keys |= {key for each in found for key in _long_keys(each)}
+            if self._long_keys == expanded:
+                # A chunk that was cut short would be judged as if it were whole.
+                found = [each for each in found if _long_keys(each) <= set(keys.split(","))]
+                break
+        by_trace = defaultdict(list)
+        for each in sorted({each.get("id"): each for each in found}.values(), key=lambda o: str(o.get("startTime"))):
+            by_trace[each["traceId"]].append(each)
+        return by_trace
+
+
+def _long_keys(observation: Object) -> set[str]:
+    metadata = observation.get("metadata")
+    pairs = metadata.items() if isinstance(metadata, dict) else ()
+    return {key for key, value in pairs if "retrieval.documents." in key and len(str(value)) >= _CUT_AT // 2}
+
+
+def _retrieval(observations: Sequence[Object]) -> Retrieval | None:
+    """Several searches count as one list, without repeats. If one cannot be read, the list is unknown."""
+    searches = [found for each in observations if (found := read_observation(_as_retriever(each)))]
+    if not searches or len(searches) < len(observations):
+        return None
+    if len(searches) == 1:
+        return searches[0]
+    pairs = {
+        (chunk, each.ids[at] if each.ids else ""): None for each in searches for at, chunk in enumerate(each.chunks)
+    }
+    ids = tuple(name for _, name in pairs)
+    return Retrieval(searches[0].query, tuple(chunk for chunk, _ in pairs), ids if any(ids) or not ids else None)
+
+
+def _as_retriever(observation: Object) -> Object:
+    """The profile has named it, so its own type does not matter. Nested attributes may come with dotted names."""
+    metadata = observation.get("metadata")
+    if isinstance(metadata, dict):
+        metadata = {key.removeprefix("attributes."): value for key, value in metadata.items()}
+    return observation | {"type": "retriever", "metadata": metadata}
+
+
+def _query(output: Any) -> str | None:
+    if isinstance(output, str) and output.lstrip().startswith(("{", "[", '"')):
+        with suppress(ValueError, RecursionError):
+            output = json.loads(output)
+    match output:
+        case str():
+            return encodable(output).strip() or None
+        case [first, *_]:
+            return _query(first)
+        case dict():
+            keys = [key for key in _QUERY_KEYS if key in output] or (list(output) if len(output) == 1 else [])
+            return _query(output[keys[0]]) if keys else None
+    return None

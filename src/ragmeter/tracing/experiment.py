@@ -1,0 +1,248 @@
+"""A stored run as a Langfuse experiment: a trace and scores for each row, and scores for the whole."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple
+
+from langfuse import LangfuseOtelSpanAttributes as Names
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
+
+from ragmeter.metrics.overall import OVERALL
+from ragmeter.records import Call, Row
+from ragmeter.run.records import Run
+from ragmeter.run.trace_ids import span_id
+from ragmeter.text import digest, encodable, shorten
+from ragmeter.tracing.golden import DATASET_ID, ITEM_ID
+from ragmeter.tracing.settings import LangfuseSettings
+
+Kind = Literal["span", "score"]
+Attributes = dict[str, object]
+Period = tuple[float, float]
+
+_LONGEST_TEXT = 200_000  # characters, so that a span fits in a request
+_LONGEST_COMMENT = 2000
+_UNTIMED: Attributes = {f"{Names.OBSERVATION_METADATA}.timing": "not measured"}
+
+
+class Item(NamedTuple):
+    kind: Kind
+    id: str
+    trace: str | None  # None for a score of the whole run
+    body: bytes  # an OTLP span, or a score's JSON
+
+
+def spans_request(items: Iterable[Item]) -> bytes:
+    request = ExportTraceServiceRequest()
+    resource = request.resource_spans.add()
+    resource.resource.attributes.add(key="service.name").value.string_value = "ragmeter"
+    scope = resource.scope_spans.add()
+    scope.scope.name = "ragmeter"
+    for item in items:
+        scope.spans.add().ParseFromString(item.body)
+    return request.SerializeToString()
+
+
+class Experiment:
+    """Whatever a user, their system or a judge wrote passes through `_text`, which withholds it if asked to."""
+
+    def __init__(self, run: Run, settings: LangfuseSettings) -> None:
+        self._run = run
+        self._environment = settings.environment
+        then = run.provenance.profile.get("langfuse")
+        self._shows_text = settings.send_text and not (isinstance(then, dict) and then.get("send_text") is False)
+        self._asked = bool(run.provenance.profile.get("sut"))
+        self._system_traces_itself = isinstance(then, dict) and bool(then.get("capture"))
+        # Trace ids hash the run's id with the case's, so with the run's id one could test a guess at a question.
+        self.id = self._text(run.run_id) or digest([run.run_id, run.provenance.dataset_hash])
+        name = " ".join(filter(None, (run.profile, run.label, run.run_id)))
+        self._name = self._text(name) or f"ragmeter {run.started_at.astimezone(UTC):%Y-%m-%d %H:%M:%S} {self.id[:6]}"
+
+    def of_run(self) -> list[Item]:
+        items = []
+        for name, metric in (self._run.summary.metrics if self._run.summary else {}).items():
+            if metric.mean is not None:
+                counts = f"{metric.scored} scored, {metric.not_applicable} not applicable, {metric.failed} failed"
+                comment = f"{counts}; 95% interval {metric.ci[0]:.3f} to {metric.ci[1]:.3f}" if metric.ci else counts
+                items.append(self._score(None, name, metric.mean, comment))
+        return items
+
+    def of_row(self, row: Row) -> list[Item]:
+        trace = row.trace_id
+        assert trace is not None  # only imported rows have none
+        shared = _encoded(Span(trace_id=bytes.fromhex(trace), kind=Span.SPAN_KIND_INTERNAL), self._shared(row, trace))
+        spans = [_span(trace, shared, step) for step in self._steps(row)]
+        scores = [
+            self._score(trace, name, score.value, self._text(score.reason))
+            for name, score in row.scores.items()
+            if score.value is not None
+        ]
+        return [*spans, *scores, self._score(trace, "diagnosis", row.diagnosis, None)]
+
+    def _text(self, value: object) -> str | None:
+        if value is None or not self._shows_text:
+            return None
+        text = encodable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+        return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "…"
+
+    def _shared(self, row: Row, trace: str) -> Attributes:
+        """Langfuse looks for these on every span."""
+        case, run = row.case, self._run
+        linked = ITEM_ID in case.extra and DATASET_ID in case.extra
+        item = case.extra[ITEM_ID] if linked else self._text(case.id) or digest([run.provenance.dataset_hash, case.id])
+        return {
+            Names.ENVIRONMENT: self._environment,
+            Names.TRACE_NAME: self._text(run.profile) or "ragmeter",
+            Names.VERSION: self._text(run.index_version),
+            Names.EXPERIMENT_ID: self.id,
+            Names.EXPERIMENT_NAME: self._name,
+            Names.EXPERIMENT_DATASET_ID: case.extra[DATASET_ID] if linked else None,
+            Names.EXPERIMENT_ITEM_ID: item,
+            # As in Langfuse's own runner, so that an item's latency is the system's and not the judge's too.
+            Names.EXPERIMENT_ITEM_ROOT_OBSERVATION_ID: span_id(trace, "sut"),
+        }
+
+    def _steps(self, row: Row) -> Iterator["_Step"]:
+        case, answer = row.case, row.answer
+        asking = None
+        if self._asked and answer.started_at is not None:
+            asking = (answer.started_at, answer.started_at + (answer.latency or 0))
+        whole = _covering([*filter(None, [asking]), *map(_period, row.calls)])
+        start = whole[0] if whole else self._run.started_at.timestamp()
+        end = asking[1] if asking else start
+        turns = [*(turn.model_dump() for turn in case.history), {"role": "user", "content": case.user_input}]
+        exchange: Attributes = {
+            Names.OBSERVATION_INPUT: self._text(turns if case.history else case.user_input),
+            Names.OBSERVATION_OUTPUT: self._text(answer.response),
+        }
+        error = None if answer.error is None else self._text(answer.error) or "The system failed."
+        facts = {"position": row.position, "repeat": row.repeat, "diagnosis": row.diagnosis}
+        named = {"run_id": self._run.run_id, "case_id": case.id, "category": case.category, "group": case.group}
+        metadata = _under(Names.TRACE_METADATA, facts | {key: self._text(value) for key, value in named.items()})
+        yield _Step("question", None, "span", whole or start, exchange | metadata, error)
+        kind, usage = self._usage_of_system(row) if asking else ("span", {})
+        yield _Step("sut", "question", kind, asking or start, exchange | usage | self._about_item(row), error)
+        query = case.user_input if answer.rephrased_query is None else answer.rephrased_query
+        if answer.rephrased_query is not None:
+            yield _Step("rephrase", "sut", "span", start, self._in_and_out(case.user_input, query))
+        if answer.retrieved_contexts is not None or answer.retrieved_ids is not None:
+            found = {"documents": answer.retrieved_contexts, "ids": answer.retrieved_ids}
+            yield _Step("retrieval", "sut", "retriever", start, self._in_and_out(query, found))
+        if answer.error is None:
+            yield _Step("answer", "sut", "span", end, self._in_and_out(None, answer.response))
+        yield from self._judging(row, end)
+
+    def _judging(self, row: Row, answered_at: float) -> Iterator["_Step"]:
+        for name, score in row.scores.items():
+            if name == OVERALL and score.value is not None:
+                continue
+            period = _covering([_period(call) for call in row.calls if call.metric == name])
+            outcome = {"status": score.status, "value": score.value, "reason": self._text(score.reason)}
+            output: Attributes = {Names.OBSERVATION_OUTPUT: json.dumps(outcome, ensure_ascii=False)}
+            error = (self._text(score.reason) or "The score failed.") if score.status == "failed" else None
+            yield _Step(f"metric/{name}", "question", "evaluator", period or answered_at, output, error)
+        for number, call in enumerate(row.calls):
+            parent = f"metric/{call.metric}" if call.metric in row.scores else "question"
+            kind = "embedding" if call.primitive == "embeddings" else "generation"
+            usage = _usage(call.model, call.prompt_tokens, call.completion_tokens, call.cost)
+            error = None if call.error is None else self._text(call.error) or "The call failed."
+            yield _Step(f"call/{number}/{call.primitive}", parent, kind, _period(call), usage, error)
+
+    def _usage_of_system(self, row: Row) -> tuple[str, Attributes]:
+        answer = row.answer
+        if self._system_traces_itself:  # its own generations hold the usage, which must not count twice
+            return "span", {}
+        usage = _usage(answer.model, answer.prompt_tokens, answer.completion_tokens, None)
+        if answer.first_token is not None and answer.started_at is not None:
+            first = datetime.fromtimestamp(answer.started_at + answer.first_token, UTC)
+            usage[Names.OBSERVATION_COMPLETION_START_TIME] = json.dumps(first.isoformat().replace("+00:00", "Z"))
+        return "generation", usage
+
+    def _about_item(self, row: Row) -> Attributes:
+        references, run = row.case.references, self._run
+        about_run = {
+            "label": run.label,
+            "index_version": run.index_version,
+            "dataset": run.provenance.dataset,
+            "git_commit": run.provenance.git_commit,
+        }
+        return {
+            Names.EXPERIMENT_ITEM_EXPECTED_OUTPUT: self._text(
+                references[0] if len(references) == 1 else references or None
+            ),
+            f"{Names.EXPERIMENT_ITEM_METADATA}.category": self._text(row.case.category),
+        } | _under(Names.EXPERIMENT_METADATA, {key: self._text(value) for key, value in about_run.items()})
+
+    def _in_and_out(self, given: object, produced: object) -> Attributes:
+        return {Names.OBSERVATION_INPUT: self._text(given), Names.OBSERVATION_OUTPUT: self._text(produced)}
+
+    def _score(self, trace: str | None, name: str, value: float | str, comment: str | None) -> Item:
+        subject = {"traceId": trace, "observationId": span_id(trace, "sut")} if trace else {"datasetRunId": self.id}
+        key = digest([trace or self._run.run_id, "score", name], 32)
+        fields = {
+            "id": key,
+            "name": name,
+            "value": value,
+            "dataType": "CATEGORICAL" if isinstance(value, str) else "NUMERIC",
+            "environment": self._environment,
+        }
+        said = {"comment": shorten(comment, _LONGEST_COMMENT)} if comment else {}
+        return Item("score", key, trace, json.dumps(fields | subject | said, separators=(",", ":")).encode())
+
+
+class _Step(NamedTuple):
+    key: str  # unique in its trace; the last part is the span's name
+    parent: str | None
+    type: str
+    when: Period | float  # a moment, for a step that nobody timed
+    attributes: Attributes
+    error: str | None = None
+
+
+def _span(trace: str, shared: bytes, step: _Step) -> Item:
+    key = span_id(trace, step.key)
+    start, end = step.when if isinstance(step.when, tuple) else (step.when, step.when)
+    span = Span(
+        span_id=bytes.fromhex(key),
+        parent_span_id=bytes.fromhex(span_id(trace, step.parent)) if step.parent else b"",
+        name=step.key.rpartition("/")[2],
+        start_time_unix_nano=round(start * 1e6) * 1000,
+        end_time_unix_nano=round(max(start, end) * 1e6) * 1000,
+    )
+    attributes = step.attributes | {Names.OBSERVATION_TYPE: step.type}
+    if not isinstance(step.when, tuple):
+        attributes |= _UNTIMED
+    if step.error is not None:
+        span.status.code = Status.STATUS_CODE_ERROR
+        attributes |= {Names.OBSERVATION_LEVEL: "ERROR", Names.OBSERVATION_STATUS_MESSAGE: step.error}
+    # Two encoded messages, one after the other, are read as one with the fields of both.
+    return Item("span", key, trace, shared + _encoded(span, attributes))
+
+
+def _encoded(span: Span, attributes: Attributes) -> bytes:
+    for key, value in attributes.items():
+        if value is not None:
+            span.attributes.add(key=key).value.string_value = str(value)
+    return span.SerializeToString()
+
+
+def _usage(model: str | None, prompt: int | None, completion: int | None, cost: float | None) -> Attributes:
+    tokens = {name: number for name, number in (("input", prompt), ("output", completion)) if number is not None}
+    return {
+        Names.OBSERVATION_MODEL: model,
+        Names.OBSERVATION_USAGE_DETAILS: json.dumps(tokens) if tokens else None,
+        Names.OBSERVATION_COST_DETAILS: None if cost is None else json.dumps({"total": cost}),
+    }
+
+
+def _under(prefix: str, values: Mapping[str, object]) -> Attributes:
+    return {f"{prefix}.{key}": value for key, value in values.items()}
+
+
+def _period(call: Call) -> Period:
+    return call.started_at, call.ended_at
+
+
+def _covering(periods: Sequence[Period]) -> Period | None:
+    return (min(start for start, _ in periods), max(end for _, end in periods)) if periods else None

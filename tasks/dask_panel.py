@@ -1,0 +1,191 @@
+"""Judges on a Dask cluster, behind the flow's own cache."""
+
+import asyncio
+import math
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+from uuid import uuid4
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import JsonValue
+
+from ragmeter.batching import Batcher
+from ragmeter.concurrency import together
+from ragmeter.errors import CannotMeasure
+from ragmeter.functions import in_thread
+from ragmeter.judge.cache import Cache
+from ragmeter.judge.interface import Embedder, Judge, Reply, Request, report_call
+from ragmeter.judge.llm.settings import LlmJudgeSettings
+from ragmeter.judge.meter import Meter
+from ragmeter.judge.panel import Panel, _share_limits, bare_embedder, bare_judges
+from ragmeter.judge.settings import EmbeddingsSettings, JudgeSettings
+from ragmeter.records import Call
+from ragmeter.run.plan import Plan
+from ragmeter.run.services import needs_judge
+from ragmeter.settings import Endpoint
+from ragmeter.tasks.dask_cluster import Cluster
+from ragmeter.tasks.dask_worker import Job, Order, Share
+
+Limited = TypeVar("Limited", bound=Endpoint)
+
+# A task costs about 0.3 s of CPU, so batches grow with the run. A batch is also what a crash can lose.
+_TASKS = 100
+_JOBS_IN_A_ROW = 10
+_SMALLEST_BATCH, _LARGEST_BATCH = 32, 1000
+_LINGER = 0.25  # seconds
+
+
+class DaskPanel(Panel):
+    """Its identity is that of a local panel, so the two share a cache, and their runs compare."""
+
+    def __init__(self, plan: Plan, *, cache: Path | None, epoch: int = 0, spent: float = 0.0) -> None:
+        judge, embeddings = plan.profile.judge, plan.profile.embeddings
+        assert plan.profile.scheduler is not None  # the profile has checked
+        self._cluster = Cluster(plan.profile.scheduler)
+        self._run = uuid4().hex
+        shares = _shares(self._run, judge, embeddings, len(self._cluster.workers))
+        try:
+            self._cluster.get_ready(shares[0], load=needs_judge(plan))
+        except BaseException:
+            self._cluster.close(self._run)
+            raise
+        size = min(_LARGEST_BATCH, max(_SMALLEST_BATCH, len(plan.questions) * _JOBS_IN_A_ROW // _TASKS))
+        self._workers = _Workers(self._cluster, shares, size, getattr(judge, "max_cost", None), spent)
+        judges = [_Judge(self._workers, number, local) for number, local in enumerate(bare_judges(judge))]
+        embedder = _Embedder(self._workers, bare_embedder(embeddings))
+        super().__init__(judge, embeddings, Cache(cache), epoch=epoch, judges=judges, embedder=embedder)
+        self.rows_at_once = size * len(shares)
+
+    async def aclose(self) -> None:
+        await super().aclose()
+        await in_thread(partial(self._cluster.close, self._run))
+
+
+def _shares(run: str, judge: JudgeSettings, embeddings: EmbeddingsSettings, workers: int) -> list[Share]:
+    """No more shares than an endpoint takes requests at once. The spending cap stays with the flow."""
+    remote = judge if isinstance(judge, LlmJudgeSettings) else None
+    own_limits = bool(embeddings.base_url) and not (remote and _share_limits(remote, embeddings))
+    ways = min(workers, remote.concurrency if remote else workers, embeddings.concurrency if own_limits else workers)
+    return [
+        Share(
+            run,
+            number,
+            _divided(remote, number, ways).model_copy(update={"max_cost": None}) if remote else judge,
+            _divided(embeddings, number, ways) if own_limits else embeddings,
+        )
+        for number in range(ways)
+    ]
+
+
+def _divided(endpoint: Limited, number: int, ways: int) -> Limited:
+    rates = {name: getattr(endpoint, name) for name in ("requests_per_minute", "tokens_per_minute")}
+    slots = len(range(number, endpoint.concurrency, ways))
+    return endpoint.model_copy(
+        update={name: rate and rate / ways for name, rate in rates.items()} | {"concurrency": slots}
+    )
+
+
+class _Workers:
+    """Gathers jobs into batches. The limits go with the batch, so they hold whichever worker Dask gives it to."""
+
+    def __init__(self, cluster: Cluster, shares: list[Share], size: int, cap: float | None, spent: float) -> None:
+        self._cluster = cluster
+        self._idle = list(shares)
+        self._batcher: Batcher[Job, tuple[Any, list[Call]]] = Batcher(
+            self._serve, size=size, linger=_LINGER, at_once=len(shares)
+        )
+        self._cap = cap
+        self._meter = Meter(cap, spent)
+        self._budgets: dict[int, float] = {}  # of the batches under way
+        self.facts: dict[str, JsonValue] = {}
+        self.notes: dict[int, list[str]] = {}
+
+    async def do(self, job: Job) -> Any:
+        reply = None
+        while reply is None:
+            reply, calls = await self._batcher.submit(job)
+            for call in calls:
+                report_call(call)
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    async def _serve(self, jobs: list[Job]) -> list[tuple[Any, list[Call]]]:
+        budget = await self._budget()
+        share = self._idle.pop(0)
+        self._budgets[share.number] = budget
+        try:
+            served = await in_thread(partial(self._cluster.serve, Order(share, jobs, budget)))
+        except CannotMeasure as error:
+            raise self._meter.stop(str(error)) from None
+        finally:
+            self._idle.append(share)
+            del self._budgets[share.number]
+        self._meter.spent += served.cost
+        for reply in served.replies:
+            if isinstance(reply, CannotMeasure):
+                self._meter.stop(str(reply))
+        self.notes[share.number] = served.notes
+        self.facts |= {name: _merged(self.facts.get(name), fact) for name, fact in served.facts.items()}
+        return list(zip(served.replies, served.calls, strict=True))
+
+    async def _budget(self) -> float:
+        """A part of what is neither spent nor promised to another batch."""
+        while self._budgets and self._left() <= 0:
+            await asyncio.sleep(_LINGER)
+        self._meter.check()
+        return self._left() / len(self._idle)
+
+    def _left(self) -> float:
+        return math.inf if self._cap is None else self._cap - self._meter.spent - sum(self._budgets.values())
+
+
+def _merged(known: JsonValue, new: JsonValue) -> JsonValue:
+    """Each worker lists only the models that answered it."""
+    if isinstance(known, list) and isinstance(new, list):
+        return known + [each for each in new if each not in known]
+    return new or known or new
+
+
+class _Judge:
+    """`local` is never asked. It gives the identity, and the notes that need no reply."""
+
+    def __init__(self, workers: _Workers, number: int, local: Judge) -> None:
+        self._workers = workers
+        self._number = number
+        self._local = local
+        self.identity = local.identity
+        self.observe = getattr(local, "observe", None)
+
+    async def ask(self, request: Request[Reply]) -> Reply:
+        reply: Reply = await self._workers.do((self._number, request))
+        return reply
+
+    def facts(self) -> dict[str, JsonValue]:
+        return self._workers.facts
+
+    def notes(self) -> list[str]:
+        notes = self._local.notes() + [note for notes in self._workers.notes.values() for note in notes]
+        models = self._workers.facts.get("models")
+        if isinstance(models, list) and len(models) > 1:
+            notes.append(f"More than one model answered as the judge: {', '.join(map(str, models))}.")
+        return notes
+
+    async def aclose(self) -> None:
+        await self._local.aclose()
+
+
+class _Embedder:
+    def __init__(self, workers: _Workers, local: Embedder) -> None:
+        self._workers = workers
+        self._local = local
+        self.identity = local.identity
+
+    async def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        return np.array(await together(*map(self._workers.do, texts)), dtype=np.float32)
+
+    async def aclose(self) -> None:
+        await self._local.aclose()
