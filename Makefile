@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint types install lock
+.PHONY: demo test lint types docs install lock
 
 demo: install
 	$(BIN)/ragmeter demo
@@ -18,6 +18,9 @@ types: install
 	tree=$$(mktemp -d) && trap 'rm -rf "$$tree"' EXIT && \
 	cp -Rp src/ragmeter "$$tree" && cp -Rp cli flows tasks profiles "$$tree/ragmeter" && cd "$$tree" && \
 	"$(CURDIR)/$(BIN)/mypy" --config-file "$(CURDIR)/pyproject.toml" --cache-dir "$(CURDIR)/.mypy_cache" ragmeter
+
+docs: install
+	$(BIN)/python docs/reference.py
 
 install: .venv/installed
 
