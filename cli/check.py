@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ragmeter.profile import Profile
     from ragmeter.records import Case, Finding
 
-Corpus = Annotated[Path | None, typer.Option(help="A table of documents with ids, to look up `expected_ids` in.")]
+Corpus = Annotated[Path | None, typer.Option(help="A folder or a table of documents, to look up `expected_ids` in.")]
 IndexVersion = Annotated[str | None, typer.Option(help="Fills {index_version} in the request to the system.")]
 
 _STYLES = {"ok": "green", "warning": "yellow", "problem": "red", "down": "red"}
@@ -32,8 +32,9 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Check a golden set. With a profile, also try the system, the judge and the embeddings."""
-    from ragmeter.dataset.review import read_document_ids, review_dataset
+    from ragmeter.dataset.review import review_dataset
     from ragmeter.drift.probes import probe_index
+    from ragmeter.generate.documents import document_ids
     from ragmeter.profile import amend, load_profile
     from ragmeter.records import Finding
     from ragmeter.tracing.golden import golden_source
@@ -52,7 +53,7 @@ def check(
         if probed.facts:
             said = ", ".join(f"{name} = {value}" for name, value in probed.facts.items())
             findings.append(Finding(subject="index", level="ok", message=f"It reports {said}."))
-        return read_document_ids(corpus) if corpus else probed.present
+        return document_ids(corpus) if corpus else probed.present
 
     review = None
     if path := dataset or settings.dataset:

@@ -8,14 +8,28 @@ from typing import Annotated
 
 import typer
 
-from ragmeter.cli import check, compare, demo, drift, evaluate, importing, init, results, serve, sync
+from ragmeter.cli import (
+    calibrate,
+    check,
+    compare,
+    demo,
+    drift,
+    evaluate,
+    generate,
+    importing,
+    init,
+    results,
+    serve,
+    sync,
+)
 from ragmeter.cli.output import say
 from ragmeter.errors import Exit, RagmeterError
 
 _GROUPS = {
-    "Start": (demo.demo, init.init, check.check),
+    "Start": (demo.demo, init.init, check.check, generate.generate),
     "Evaluate": (evaluate.run, evaluate.score),
     "Decide": (compare.compare, compare.gate, compare.baseline, drift.drift),
+    "Trust the judge": (calibrate.label, calibrate.calibrate),
     "Run unattended": (serve.serve, serve.trigger),
     "Results": (results.runs, results.show, results.export, importing.import_, results.sql, sync.sync),
 }

@@ -58,6 +58,8 @@ def _cells(run: Run) -> list[str]:
 
 def show(name: RunName, as_json: AsJson = False) -> None:
     """Show a run's figures and diagnosis."""
+    from ragmeter.calibration.standing import judge_standing, with_standing
+    from ragmeter.calibration.wording import corrected_sentences
     from ragmeter.store.rows import read_rows
     from ragmeter.store.runs import find_run
     from ragmeter.store.store import Store
@@ -65,10 +67,14 @@ def show(name: RunName, as_json: AsJson = False) -> None:
     with Store().reading() as db:
         run = find_run(db, name)
         rows = read_rows(db, run.run_id) if as_json else []
+    standing = judge_standing(Store(), run)
+    run = with_standing(run, standing)
     if as_json:
-        print_run_json(run, rows)
+        print_run_json(run, rows, **standing.model_dump(mode="json", exclude={"notes"}))
     else:
         print_run(run)
+        for sentence in corrected_sentences(standing.corrected_pass_rates):
+            say(sentence, "bold")
 
 
 def export(

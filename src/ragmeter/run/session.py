@@ -9,6 +9,7 @@ from functools import partial
 from types import TracebackType
 from typing import Literal, Self
 
+from ragmeter.calibration.standing import with_judge_notes
 from ragmeter.concurrency import LoopThread
 from ragmeter.errors import RagmeterError
 from ragmeter.judge.canary import current_epoch
@@ -143,7 +144,8 @@ class Session:
 
     def aggregate(self) -> Summary:
         notes = [*self.plan.dataset.notes, *self._index_notes, *self.pipeline.notes(), *self.panel.notes()]
-        return summarise(self.rows, self.plan.profile, self.run.provenance.metrics, notes)
+        summary = summarise(self.rows, self.plan.profile, self.run.provenance.metrics, notes)
+        return with_judge_notes(summary, self.store, self.run, self.rows, self.panel.facts())
 
     def complete(self, summary: Summary) -> Run:
         metrics = {name: version for name, version in self.run.provenance.metrics.items() if name in summary.metrics}

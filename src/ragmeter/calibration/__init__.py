@@ -1,0 +1,1 @@
+"""Measures a judge against labels, and corrects its pass rates with them."""

@@ -1,0 +1,1 @@
+"""Drafts a golden set from documents, with an LLM."""

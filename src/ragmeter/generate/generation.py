@@ -1,0 +1,171 @@
+"""Drafts a golden set: how many questions of each kind, from which passages, and when to give up."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from ragmeter.concurrency import Lane
+from ragmeter.errors import InputError, RagmeterError
+from ragmeter.generate.documents import Library
+from ragmeter.generate.drafting import Attempt, Drafter
+from ragmeter.generate.ledger import Ledger, open_ledger
+from ragmeter.generate.passages import Passages
+from ragmeter.generate.prompts import Kind
+from ragmeter.judge.cache import Cache
+from ragmeter.judge.canary import current_epoch
+from ragmeter.judge.interface import listening
+from ragmeter.judge.llm.chat import Chat
+from ragmeter.judge.llm.judge import LlmJudge
+from ragmeter.judge.llm.prompts import wordings
+from ragmeter.judge.llm.settings import LlmJudgeSettings
+from ragmeter.judge.meter import Meter
+from ragmeter.judge.panel import Panel
+from ragmeter.profile import Profile
+from ragmeter.records import Record
+from ragmeter.run.progress import Progress
+from ragmeter.run.records import Usage
+from ragmeter.run.services import CACHE_FILE, require_listening
+from ragmeter.run.summary import total_usage
+from ragmeter.text import count, digest, suggestion
+
+_PATTERN: tuple[Kind, ...] = ("simple", "multi_document", "unanswerable", "simple", "simple")
+_TRIES_AN_ITEM, _SPARE_TRIES = 3, 2
+_TURNS = 5  # questions of one kind from one passage
+_HOPELESS = 15  # tries in a row without an item
+
+
+class Generated(Record):
+    out: str
+    wanted: int
+    written: int
+    categories: dict[str, int]
+    rejected: dict[str, int]
+    documents: int
+    skipped: dict[str, str]
+    usage: tuple[Usage, ...]
+    notes: tuple[str, ...]
+
+
+def require_llm(profile: Profile) -> LlmJudgeSettings:
+    if not isinstance(profile.judge, LlmJudgeSettings):
+        raise InputError(
+            "`generate` needs an LLM, and the embedded judge cannot write. "
+            "Give --profile, with `base_url` and `model` under [judge]."
+        )
+    return profile.judge
+
+
+def choose_kinds(names: Sequence[str]) -> list[Kind]:
+    for name in names:
+        if name not in _PATTERN:
+            raise InputError(f"`{name}` is no kind of question. {suggestion(name, set(_PATTERN))}")
+    return [kind for kind in _PATTERN if not names or kind in names]
+
+
+def generate_golden_set(
+    library: Library, out: Path, profile: Profile, home: Path, *, wanted: int, kinds: Sequence[Kind], resume: bool
+) -> Generated:
+    settings, passages, notes = require_llm(profile), Passages(library.documents), list(library.notes)
+    sources = {passage.id for passage in passages.usable}
+    if not sources:
+        raise InputError(
+            "No document has text to ask about. Give text, Markdown, HTML or PDF files, or a corpus table."
+        )
+    if len(sources) == 1 and "multi_document" in kinds:
+        if not (kinds := [kind for kind in kinds if kind != "multi_document"]):
+            raise InputError("Multi-document questions need two documents, and there is one. Add more.")
+        notes.append("There is one document, so no question is multi-document.")
+    source = digest([(document.id, document.text) for document in library.documents])
+    require_listening(settings.base_url, "the judge", "judge.base_url")
+    with open_ledger(home, out, source, resume=resume) as ledger:
+        if ledger.items:
+            ledger.publish()
+        try:
+            notes += asyncio.run(_fill(profile, home, passages, ledger, _open_slots(ledger, kinds, wanted)))
+        except (RagmeterError, KeyboardInterrupt) as error:
+            if ledger.facts["call"]:
+                error.add_note(f"Saved {count(len(ledger.items), 'question')} for {out}. Add --resume to go on.")
+            raise
+        return Generated(
+            out=str(out),
+            wanted=wanted,
+            written=len(ledger.items),
+            categories=Counter(item["category"] for item in ledger.items),
+            rejected=Counter(ledger.facts["rejected"].values()),
+            documents=len(library.documents),
+            skipped=library.skipped,
+            usage=total_usage(ledger.calls),
+            notes=tuple(notes),
+        )
+
+
+def _open_slots(ledger: Ledger, kinds: Sequence[Kind], wanted: int) -> list[Kind]:
+    """A kind for each question that is still to be written."""
+    have = Counter(item["category"] for item in ledger.items)
+    slots = []
+    for number in range(wanted):
+        kind = kinds[number % len(kinds)]
+        have[kind] -= 1
+        if have[kind] < 0:
+            slots.append(kind)
+    return slots[: max(0, wanted - len(ledger.items))]
+
+
+def _attempts(kind: Kind, passages: Passages, ledger: Ledger) -> Iterator[Attempt]:
+    order = passages.spread(kind)
+    for turn in range(_TURNS):
+        for passage in order:
+            attempt = Attempt(kind, (passage,), turn)
+            if attempt.key in ledger.facts["item"] or attempt.key in ledger.facts["rejected"]:
+                continue
+            if kind != "multi_document":
+                yield attempt
+            elif partners := passages.nearest(passage.text, _TURNS, outside=passage):
+                yield Attempt(kind, (passage, partners[turn % len(partners)]), turn)
+
+
+async def _fill(profile: Profile, home: Path, passages: Passages, ledger: Ledger, slots: Sequence[Kind]) -> list[str]:
+    settings = require_llm(profile)
+    # One chat writes and judges, so that one cap and one set of limits hold for both.
+    chat = Chat(settings, Meter(settings.max_cost, sum(call.cost or 0 for call in ledger.calls)))
+    judges = [LlmJudge(chat, prompts) for prompts in wordings(settings)]
+    epoch = current_epoch(home, settings)
+    panel = Panel(settings, profile.embeddings, Cache(home / CACHE_FILE), epoch=epoch, judges=judges)
+    drafter = Drafter(chat, panel.judges, passages, ledger)
+    allowed = {kind: _TRIES_AN_ITEM * number + _SPARE_TRIES for kind, number in Counter(slots).items()}
+    queues = {kind: islice(_attempts(kind, passages, ledger), most) for kind, most in allowed.items()}
+    # One try at a time on a passage, so that the model is told all that was already asked about it.
+    turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+    progress = Progress({"Drafting": len(slots)} if slots else {})
+    missing, in_vain, stopped = Counter(slots), 0, False
+
+    async def fill(kind: Kind) -> None:
+        nonlocal in_vain, stopped
+        try:
+            while not stopped and (attempt := next(queues[kind], None)):
+                async with turns[attempt.place]:
+                    kept = await drafter.settle(attempt)
+                in_vain = 0 if kept else in_vain + 1
+                stopped = stopped or in_vain >= _HOPELESS
+                if kept:
+                    missing[kind] -= 1
+                    break
+        except RagmeterError:
+            stopped = True
+            raise
+        progress.advance("Drafting")
+
+    try:
+        chat.load()
+        with listening(ledger.add_call):
+            await Lane(settings.concurrency).work_through(slots, fill)
+    finally:
+        await panel.aclose()
+    if not missing.total():
+        return panel.notes()
+    lacking = ", ".join(f"{number} {kind}" for kind, number in (+missing).items())
+    why = f"{_HOPELESS} tries in a row gave no question" if stopped else "the passages or the tries allowed ran out"
+    failure = f" The last unusable reply: {drafter.last_failure}" if drafter.last_failure else ""
+    return [*panel.notes(), f"Still lacking: {lacking}, since {why}. --resume tries any passages left.{failure}"]

@@ -1,0 +1,106 @@
+"""Keeps all that a drafting has paid for, and the golden set that it writes."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from pydantic_core import to_json
+
+from ragmeter.dataset.writing import check_destination, write_table
+from ragmeter.errors import InputError
+from ragmeter.home import writing
+from ragmeter.records import Call
+from ragmeter.text import digest
+
+
+class Ledger:
+    """A JSON line for each entry. The golden set is a copy of the items, replaced only while it is untouched."""
+
+    def __init__(self, path: Path, out: Path) -> None:
+        self._path = path
+        self._out = out
+        self.facts: dict[str, dict[str, Any]] = {
+            section: {} for section in ("source", "draft", "answerable", "rejected", "item", "call", "file")
+        }
+        if path.exists():
+            for line in path.read_bytes().splitlines():
+                with suppress(ValueError):  # a line cut short by a crash
+                    section, key, value = json.loads(line)
+                    self.facts[section][key] = value
+
+    @property
+    def items(self) -> list[dict[str, Any]]:
+        return list(self.facts["item"].values())
+
+    @property
+    def calls(self) -> list[Call]:
+        return [Call.model_validate(call) for call in self.facts["call"].values()]
+
+    def add(self, section: str, key: str, value: Any) -> None:
+        with writing(self._path), self._path.open("ab") as file:
+            file.write(b"\n" + to_json([section, key, value]))
+        self.facts[section][key] = value
+
+    def add_call(self, call: Call) -> None:
+        self.add("call", str(len(self.facts["call"])), call.model_dump())
+
+    def publish(self) -> None:
+        target = self._out.resolve()
+        draft = target.with_name(f".{target.stem}.draft{self._out.suffix}")
+        try:
+            write_table(draft, self.items)
+            self.require_untouched()
+            # Noted first, so that after a crash either version of the file is known as ours.
+            self.add("file", _fingerprint(draft), True)
+            with writing(target):
+                draft.replace(target)
+        finally:
+            with suppress(OSError):
+                draft.unlink()
+
+    def require_untouched(self) -> None:
+        with writing(self._out):
+            if self._out.exists() and _fingerprint(self._out) not in self.facts["file"]:
+                raise InputError(
+                    f"{self._out} was changed since ragmeter wrote it, and is left as it is. "
+                    "Move it away, and --resume writes every item anew."
+                )
+
+
+@contextmanager
+def open_ledger(home: Path, out: Path, source: str, *, resume: bool) -> Iterator[Ledger]:
+    """`source` is a hash of the documents."""
+    path = home / "drafts" / f"{digest(str(out.resolve()))}.jsonl"
+    lock = FileLock(path.with_suffix(".lock"))
+    with writing(path), suppress(Timeout):
+        lock.acquire(0)
+    if not lock.is_locked:
+        raise InputError(f"Another ragmeter is writing {out}. Wait for it, or name another file.")
+    try:
+        if resume and out.exists() and not path.exists():
+            raise InputError(f"{out} was not drafted from {home}, so it cannot be continued. Name a new file.")
+        if not resume:
+            with writing(path):
+                path.unlink(missing_ok=True)
+        ledger = Ledger(path, out)
+        if ledger.facts["source"].get("documents", source) != source:
+            raise InputError(f"The documents have changed since {out} was begun. Name a new file, without --resume.")
+        ledger.require_untouched()
+        ledger.add("source", "documents", source)
+        yield ledger
+    finally:
+        lock.release()
+
+
+def check_out(out: Path, *, resume: bool) -> None:
+    check_destination(out)
+    if out.exists() and not resume:
+        raise InputError(f"{out} exists, and is never overwritten. Name a new file, or add --resume to continue it.")
+
+
+def _fingerprint(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
