@@ -9,8 +9,10 @@ from ragmeter.drift.stored import drift_changes
 from ragmeter.errors import RagmeterError
 from ragmeter.judge.cache import Cache
 from ragmeter.judge.canary import CanaryResult, current_epoch, run_canary
+from ragmeter.judge.interface import listening
 from ragmeter.judge.meter import Meter
 from ragmeter.judge.panel import bare_judges
+from ragmeter.records import Call
 from ragmeter.run.services import CACHE_FILE
 from ragmeter.run.session import Session
 from ragmeter.store.spool import Change
@@ -21,10 +23,13 @@ _CACHE_ID = "cache-id"
 def check_judge(session: Session) -> str | None:
     """Runs the canary for a completed run. If that cannot be done, the run stands, and this says why."""
     result, problem = None, None
+    calls: list[Call] = []
     try:
-        result = session.loop.run(_canary(session))
+        with listening(lambda call: calls.append(call.model_copy(update={"primitive": "canary"}))):
+            result = session.loop.run(_canary(session))
     except RagmeterError as error:
         problem = f"The judge canary could not run. {error}"
+    session.add_usage(calls)
     key = {"run_id": session.run.run_id}
     record = key | {"cache_id": _cache_id(session), "canary": result.model_dump() if result else None}
     session.store.write([Change("monitoring", [record], key)])

@@ -2,7 +2,7 @@
 
 import math
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -15,7 +15,7 @@ from ragmeter.errors import RagmeterError
 from ragmeter.judge.canary import current_epoch
 from ragmeter.judge.panel import Panel, open_panel
 from ragmeter.metrics.metric import Metric
-from ragmeter.records import Row
+from ragmeter.records import Call, Row
 from ragmeter.run.journal import Journal
 from ragmeter.run.pipeline import Pipeline
 from ragmeter.run.plan import Plan
@@ -23,8 +23,8 @@ from ragmeter.run.provenance import describe
 from ragmeter.run.records import Run, Summary
 from ragmeter.run.resume import refuse_if_changed
 from ragmeter.run.services import CACHE_FILE, ask_index, check_reachable, index_facts, needs_judge, open_system
-from ragmeter.run.summary import summarise
-from ragmeter.store.rows import row_changes
+from ragmeter.run.summary import summarise, total_usage
+from ragmeter.store.rows import row_changes, run_call_changes
 from ragmeter.store.runs import run_changes
 from ragmeter.store.store import Store
 from ragmeter.store.workspace import Workspace
@@ -152,6 +152,12 @@ class Session:
         provenance = self.run.provenance.model_copy(update={"metrics": metrics, "judge_facts": self.panel.facts()})
         self._update(status="completed", finished_at=datetime.now(UTC), summary=summary, provenance=provenance)
         return self.run
+
+    def add_usage(self, calls: Sequence[Call]) -> None:
+        """Records what a completed run paid for beside its rows."""
+        if calls and (summary := self.run.summary):
+            self.store.write(run_call_changes(self.run.run_id, calls))
+            self._update(summary=summary.model_copy(update={"usage": summary.usage + total_usage(calls)}))
 
     def notices(self) -> tuple[str, ...]:
         if self._save and self.store.has_waiting_results() and not self.store.load():

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ragmeter.records import Answer, Case, Row
+from ragmeter.records import Answer, Call, Case, Row
 from ragmeter.store.database import Database, select
 from ragmeter.store.spool import Change
 
@@ -23,6 +23,12 @@ def row_changes(run_id: str, rows: Sequence[Row]) -> list[Change]:
         tables["calls"] += _numbered(key, map(dict, row.calls))
     replacing = {"run_id": run_id, "position": [row.position for row in rows]}
     return [Change(table, records, replacing) for table, records in tables.items()]
+
+
+def run_call_changes(run_id: str, calls: Sequence[Call]) -> list[Change]:
+    """Calls that belong to no row."""
+    key = {"run_id": run_id, "position": -1}
+    return [Change("calls", _numbered(key, map(dict, calls)), key)]
 
 
 def _numbered(key: dict[str, Any], records: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
