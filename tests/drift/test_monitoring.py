@@ -136,6 +136,9 @@ def test_the_canary_sees_a_judge_turn_lenient_behind_the_cache(ragmeter, write_p
     before, judge.fault = judge.chat_calls, always("supported")
     report = night(path)
     assert (report.judge_changed, report.alarm, report.runs, judge.chat_calls - before) == (True, False, 2, 30)
+    assert [(part["primitive"], part["calls"]) for part in ragmeter("show", "latest", "--json").json["usage"]] == [
+        ("canary", 30)
+    ]
     assert ragmeter("drift", "--profile", path).code == 4
     assert ragmeter("drift", "--profile", path, "--accept-judge").code == 0
     claims = judge.counts["claims"]
