@@ -9,6 +9,7 @@ _NOT_NEGATING = re.compile(r"^no[,.]|\bnot only\b", re.I)
 _FIGURE = re.compile(r"\d+(?:[.,]\d+)*")
 _ROUGH = re.compile(r"\b(?:about|around|roughly|nearly|almost|approximately|over|under|than|least|most) \W?\d", re.I)
 _NAME = re.compile(r"(?<=[a-z,] )[A-Z]\w+")
+_ACRONYM = re.compile(r"\([A-Z]{2,}\)|\b[A-Z]{2,} (?=\()")  # beside what it stands for
 _NEGATIVE = re.compile(r"(?:(?<=[^\W\d] )|^)[-−](\d+(?:\.\d+)?)")
 
 
@@ -29,7 +30,7 @@ def other_number(claim: str, premise: str, asked: frozenset[str]) -> str | None:
 
 def differs_in_particulars(claim: str, closest: str, known: frozenset[str]) -> bool:
     """Whether the claim has a figure or a name that is not `known`, or only one of the two texts is negated."""
-    particulars = _figures(claim) | terms(" ".join(_NAME.findall(claim)))
+    particulars = _figures(claim) | terms(" ".join(_NAME.findall(_ACRONYM.sub("", claim))))
     return not particulars <= known or negates(claim) != negates(closest)
 
 

@@ -12,6 +12,7 @@ from ragmeter.judge.interface import AskRelevancy
 _UNRELATED, _RELATED = 0.05, 0.7
 # What a short answer earns by being the kind of thing asked for, which is all that can be told of it.
 _RIGHT_KIND = 0.8
+_ANY_KIND = 0.6  # where the question, with "what" or "which", allows every kind
 
 _ASKS_FOR = {
     "number": re.compile(
@@ -22,21 +23,26 @@ _ASKS_FOR = {
     "place": re.compile(r"\bwhere\b|\b(?:what|which) (?:country|city|state|town|place)\b", re.I),
     "thing": re.compile(r"\b(?:what|which)\b", re.I),
 }
-_EXAMPLES = {
-    "number": ("42", "seven", "about 300", "15 percent", "two hours", "$20", "5 km"),
-    "time": ("1984", "12 June 2009", "in the morning", "on Monday", "last winter", "the 18th century"),
-    "person": ("John Smith", "Maria Garcia", "Dr. Chen", "the president", "David", "the manager", "the Beach Boys"),
-    "place": ("London", "Brazil", "California", "northern Asia", "in the kitchen", "the river", "the main office"),
-    "thing": ("apples", "a hammer", "blue", "software", "happiness", "an animal", "weather", "oxygen"),
-}
+# A short answer is of the same kind as the nearest of these.
+_EXAMPLES = [
+    (kind, example)
+    for kind, examples in {
+        "number": "several, hundreds, half, twice, a few hours, unlimited",
+        "time": "in June, in the morning, on Monday, last winter, the Middle Ages, after the start, never, once",
+        "person": "John Smith, Maria Garcia, Dr. Chen, the president, David, the manager, the band, the government",
+        "place": "London, Brazil, California, northern Asia, in the kitchen, the river, the main office, at the top",
+        "thing": "apples, a hammer, blue, software, happiness, an animal, weather, oxygen",
+    }.items()
+    for example in examples.split(", ")
+]
 
 
 def score_relevancy(request: AskRelevancy, vectors: VectorModel) -> float:
     claims = find_claims(request.question, request.answer).claims
     answer = " ".join(claims) or request.answer
     score = (_closeness(request, answer, vectors) - _UNRELATED) / (_RELATED - _UNRELATED)
-    if len(claims) == 1 and _is_right_kind(request.question, answer, vectors):
-        score = max(score, _RIGHT_KIND)
+    if len(claims) == 1:
+        score = max(score, _fit_of_short_answer(request.question, answer, vectors))
     return round(min(1.0, max(0.0, score)), 6)
 
 
@@ -49,14 +55,18 @@ def _closeness(request: AskRelevancy, answer: str, vectors: VectorModel) -> floa
     return alone + borrowed * max(0.0, max(together, default=alone) - alone)
 
 
-def _is_right_kind(question: str, answer: str, vectors: VectorModel) -> bool:
+def _fit_of_short_answer(question: str, answer: str, vectors: VectorModel) -> float:
     if polarity(answer) is not None and len(terms(answer)) <= 2:
-        return is_closed(question)
+        return _RIGHT_KIND if is_closed(question) else 0.0
     wanted = next((kind for kind, asks in _ASKS_FOR.items() if asks.search(question)), None)
     if wanted is None or not is_bare(answer) or terms(answer) <= terms(question):
-        return False
-    if wanted != "person" and wanted != "place" and re.search(r"\d", answer):
-        return True
-    [vector] = vectors.embed([answer])
-    nearest = max(_EXAMPLES, key=lambda kind: float((vectors.embed(_EXAMPLES[kind]) @ vector).max()))
-    return wanted != "thing" and nearest == wanted
+        return 0.0
+    if wanted == "thing":
+        return _ANY_KIND
+    if wanted in ("number", "time") and any(term.isdigit() for term in terms(answer)):
+        return _RIGHT_KIND
+    if wanted in ("person", "place") and len(answer.split()) > 1 and answer.istitle():
+        return _RIGHT_KIND
+    embedded = vectors.embed([answer, *(example for _, example in _EXAMPLES)])
+    nearest, _ = _EXAMPLES[int((embedded[1:] @ embedded[0]).argmax())]
+    return _RIGHT_KIND if nearest == wanted else 0.0

@@ -7,7 +7,7 @@ from ragmeter.judge.embedded.vectors import VectorModel
 from ragmeter.judge.embedded.words import terms
 from ragmeter.records import Verdict
 
-_RELATED = 0.5  # the cosine of two answers that may be the same in other words
+_RELATED = 0.6  # the cosine of two answers that may be the same in other words
 
 
 def compare_answers(question: str, claim: str, answer: str, nli: NliModel, vectors: VectorModel) -> Verdict:
@@ -17,7 +17,7 @@ def compare_answers(question: str, claim: str, answer: str, nli: NliModel, vecto
     other = Verdict(claim=claim, verdict="contradicted", reason=f"The answer given is “{answer}”.", sources=(0,))
     if claim.casefold().rstrip(".") == answer.casefold().rstrip("."):
         return same
-    if other_number(claim, answer, asked):
+    if other_number(claim, answer, asked) and other_number(answer, claim, asked):
         return other
     said = as_statement(question, claim) if is_bare(claim) or is_yes_or_no(claim) else claim
     given = as_statement(question, answer)
@@ -29,7 +29,7 @@ def compare_answers(question: str, claim: str, answer: str, nli: NliModel, vecto
         agrees = backward.entailment >= LIKELY
     else:
         claim_vector, answer_vector = vectors.embed([claim, answer])
-        related = terms(claim) & (terms(answer) - asked or terms(answer)) or claim_vector @ answer_vector >= _RELATED
+        related = _share_words(claim, answer, asked) or claim_vector @ answer_vector >= _RELATED
         agrees = bool(related) and (negates(claim) == negates(answer) or backward.entailment >= LIKELY)
     return same if agrees else Verdict(claim=claim, verdict="absent", reason=f"The source says only “{answer}”.")
 
@@ -42,3 +42,11 @@ def compare_yes_or_no(claim: str, source: str) -> Verdict | None:
     if said != given:
         return Verdict(claim=claim, verdict="contradicted", reason="One answers yes, and the other no.", sources=(0,))
     return Verdict(claim=claim, verdict="supported", reason=f"Both answer {'yes' if said else 'no'}.", sources=(0,))
+
+
+def _share_words(claim: str, answer: str, asked: frozenset[str]) -> bool:
+    """Half of the shorter one's own words, or the end of a name."""
+    said, given = (terms(text) - asked or terms(text) for text in (claim, answer))
+    surname = terms(answer.split()[-1]) if answer.istitle() else frozenset()
+    shared = said & given
+    return bool(shared & surname) or 2 * len(shared) >= max(1, min(len(said), len(given)))

@@ -6,7 +6,7 @@ from ragmeter.judge.embedded.words import terms
 from ragmeter.sentences import split_sentences
 
 _AUXILIARY = r"(?:is|are|was|were|do|does|did|has|have|had|can|could|will|would|should|must|may)"
-_HAS_VERB = re.compile(rf"\b{_AUXILIARY}(?:n['’]t|not)?\b")
+_STATEMENT = re.compile(rf"\b{_AUXILIARY}(?:n['’]t|not)?\b|^(?:I|We|You|He|She|It|They) [a-z]")
 _YES_OR_NO = re.compile(r"(?:(yes|ja|oui|sí)|no|nein|non)\s*(?:[,.!;:–—]|- |$)", re.I)
 _ECHO = re.compile(rf"\W*(?:(?:it|they|he|she|you|we|there) {_AUXILIARY}(?:n['’]t| ?not|['’]t)?)?\W*", re.I)
 _CLOSED = re.compile(rf"({_AUXILIARY}) (.+)", re.I)
@@ -20,7 +20,7 @@ _MOST_TERMS = 6
 def is_bare(text: str) -> bool:
     """Whether it is a name, a number or a phrase, and no statement."""
     words = text.split()
-    if not 0 < len(terms(text)) <= _MOST_TERMS or _HAS_VERB.search(text):
+    if not 0 < len(terms(text)) <= _MOST_TERMS or _STATEMENT.search(text):
         return False
     ordinary = [word for word in words[1:] if word[0].islower() and terms(word)]
     return not (ordinary and len(words) > 2 and text.rstrip().endswith((".", "!")))

@@ -14,9 +14,9 @@ from ragmeter.judge.interface import AskSupport
 from ragmeter.records import Verdict
 from ragmeter.text import shorten
 
-_ENOUGH = 0.5  # for the mean of entailment, word cover and cosine
-# With this share of a claim's words, a text is on the same subject. Only then is a further source read, or a
-# contradiction reported: the model also sees them between texts that have nothing to do with each other.
+_ENOUGH = 0.48  # for the mean of entailment, word cover and cosine
+# With this share of a claim's words, a further source is read. A contradiction is reported only with this cosine as
+# well, since the model also sees them between texts that have nothing to do with each other.
 _SAME_SUBJECT = 0.6
 _PARAPHRASE = 0.7  # the cosine at which a further source is read though its words differ
 _QUOTED = 300  # characters
@@ -117,14 +117,16 @@ def _supports(claim: _Claim, reading: _Reading, sources: Sources) -> bool:
     if claim.statement != claim.text:
         # The question's words would outweigh the answer's, and the model trusts its rough grammar too little.
         answer = terms(claim.text) - claim.asked or terms(claim.text)
-        found = len(answer & terms(premise.text)) / len(answer)
-        return found == 1 or (reading.entails and found > 0)
+        held = [terms(sentence) for sentence in premise.sentences]
+        on_topic = [each for each in held if each & claim.asked or (reading.entails and len(held) == 1)]
+        return any(answer <= each or (reading.entails and answer & each) for each in on_topic)
     if not reading.entails and differs_in_particulars(claim.text, premise.closest, sources.terms | claim.asked):
         return False
-    cover = len(claim.terms & sources.terms) / max(1, len(claim.terms))
+    cover = len(claim.terms & sources.terms_of(premise.sources)) / max(1, len(claim.terms))
     return (reading.entailment + cover + premise.cosine) / 3 >= _ENOUGH
 
 
 def _is_same_subject(claim: _Claim, premise: Premise) -> bool:
     words = {term for term in claim.terms if not term[0].isdigit()}
-    return len(words & terms(premise.closest)) >= _SAME_SUBJECT * len(words)
+    share = len(words & terms(premise.closest)) / max(1, len(words))
+    return share == 1 or min(share, premise.cosine) >= _SAME_SUBJECT

@@ -28,15 +28,12 @@ _FRAMING = """
     known consider mention note suggest indicate explain describe discuss highlight emphasize recommend conclude appear
     seem see say mean information detail passage context answer question additional further proper able like well
     respective"""
-_NUMBER_WORDS = {
-    word: str(value)
-    for words in (
-        "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
-        "seventeen eighteen nineteen twenty",
-        "zeroth first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth",
-    )
-    for value, word in enumerate(words.split())
-} | {word: f"{tens}0" for tens, word in enumerate("thirty forty fifty sixty seventy eighty ninety".split(), 3)}
+_CARDINALS = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen
+    seventeen eighteen nineteen twenty"""
+_ORDINALS = "zeroth first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth"
+_TENS = "thirty forty fifty sixty seventy eighty ninety"
+_NUMBER_WORDS = {word: str(value) for words in (_CARDINALS, _ORDINALS) for value, word in enumerate(words.split())}
+_NUMBER_WORDS |= {word: f"{tens}0" for tens, word in enumerate(_TENS.split(), 3)}
 _MONTHS = "january february march april may june july august september october november december"
 _SPELLINGS = _NUMBER_WORDS | {month[:3]: month for month in _MONTHS.split()} | {"sept": "september"}
 
