@@ -36,8 +36,6 @@ def needs_judge(plan: Plan) -> bool:
 
 
 def check_reachable(plan: Plan, sut: Sut | None) -> None:
-    if sut and plan.profile.langfuse:
-        plan.profile.langfuse.credentials()  # Langfuse itself may be down: traces then wait
     if sut:
         require_listening(sut.url, "the system under test", "sut.base_url")
     if needs_judge(plan):

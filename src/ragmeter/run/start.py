@@ -11,6 +11,8 @@ from ragmeter.store.store import Store
 
 def plan_from_profile(path: Path, options: Options, store: Store, *, resume: bool) -> tuple[Plan, Run | None]:
     profile = load_profile(path)
+    if profile.langfuse:
+        profile.langfuse.credentials()  # Langfuse itself may be down: traces then wait
     if not resume:
         return plan_run(profile, options), None
     run = unfinished_run(store, profile, options.label)
