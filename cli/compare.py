@@ -21,6 +21,7 @@ from ragmeter.cli.options import (
     require_writable,
 )
 from ragmeter.cli.output import print_json, say, showing_progress, warn
+from ragmeter.cli.summary import print_report_path
 from ragmeter.errors import Exit, InputError
 from ragmeter.run.records import Options
 
@@ -113,9 +114,11 @@ def gate(
     assert outcome.comparison is not None  # a comparison that was asked for is made, or raises
     summary = summary or store.home / "gate.md"
     if as_json:
-        print_json({"run_id": outcome.run.run_id, **dict(outcome.comparison), "summary": str(summary)})
+        files = {"summary": str(summary), "report": outcome.report}
+        print_json({"run_id": outcome.run.run_id, **dict(outcome.comparison), **files})
     else:
         print_comparison(outcome.comparison)
+        print_report_path(outcome.report)
     _write_summary(summary, [outcome.comparison])
     if junit:
         with store.reading() as db:

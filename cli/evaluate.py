@@ -22,7 +22,7 @@ from ragmeter.cli.options import (
     require_writable,
 )
 from ragmeter.cli.output import showing_progress, warn
-from ragmeter.cli.summary import print_run, print_run_json
+from ragmeter.cli.summary import print_report_path, print_run, print_run_json
 from ragmeter.run.records import Options
 
 
@@ -62,10 +62,11 @@ def run(
     if as_json:
         with Store().reading() as db:
             rows = read_rows(db, outcome.run.run_id)
-        print_run_json(outcome.run, rows, comparison=outcome.comparison, drift=outcome.drift)
+        print_run_json(outcome.run, rows, comparison=outcome.comparison, drift=outcome.drift, report=outcome.report)
     else:
         print_run(outcome.run)
         print_decisions(outcome.comparison, outcome.drift)
+        print_report_path(outcome.report)
     for notice in outcome.notices:
         warn(notice)
     raise typer.Exit(outcome.exit_code)

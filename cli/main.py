@@ -18,6 +18,7 @@ from ragmeter.cli import (
     generate,
     importing,
     init,
+    report,
     results,
     serve,
     sync,
@@ -31,7 +32,7 @@ _GROUPS = {
     "Decide": (compare.compare, compare.gate, compare.baseline, drift.drift),
     "Trust the judge": (calibrate.label, calibrate.calibrate),
     "Run unattended": (serve.serve, serve.trigger),
-    "Results": (results.runs, results.show, results.export, importing.import_, results.sql, sync.sync),
+    "Results": (results.runs, results.show, report.report, results.export, importing.import_, results.sql, sync.sync),
 }
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)

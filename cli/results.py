@@ -56,14 +56,22 @@ def _cells(run: Run) -> list[str]:
     return [cell or "" for cell in (*cells, status, wording.figure(overall.mean), scored)]
 
 
-def show(name: RunName, as_json: AsJson = False) -> None:
-    """Show a run's figures and diagnosis."""
+def show(
+    name: RunName,
+    row: Annotated[str | None, typer.Option(metavar="ID", help="Tell the story of the question with this id.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a run's figures, diagnosis and worst rows, or one row's story."""
     from ragmeter.calibration.standing import judge_standing, with_standing
     from ragmeter.calibration.wording import corrected_sentences
+    from ragmeter.cli.story import print_worst_rows, show_row
     from ragmeter.store.rows import read_rows
     from ragmeter.store.runs import find_run
     from ragmeter.store.store import Store
 
+    if row is not None:
+        show_row(name, row, as_json=as_json)
+        return
     with Store().reading() as db:
         run = find_run(db, name)
         rows = read_rows(db, run.run_id) if as_json else []
@@ -75,6 +83,7 @@ def show(name: RunName, as_json: AsJson = False) -> None:
         print_run(run)
         for sentence in corrected_sentences(standing.corrected_pass_rates):
             say(sentence, "bold")
+        print_worst_rows(run)
 
 
 def export(

@@ -42,6 +42,12 @@ def print_run(run: Run) -> None:
         say(f"Note: {note}", "yellow")
 
 
+def print_report_path(path: str | None) -> None:
+    if path:
+        say()
+        say(f"The report is in {path}")
+
+
 def _print_categories(summary: Summary) -> None:
     shown = next(
         (name for name in (OVERALL, *summary.metrics) if name in summary.metrics and summary.metrics[name].scored), None

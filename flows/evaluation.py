@@ -16,6 +16,7 @@ from ragmeter.tasks.decide import compare_with_baseline, detect_drift, judge_can
 from ragmeter.tasks.handles import running
 from ragmeter.tasks.load import load
 from ragmeter.tasks.notify import notify
+from ragmeter.tasks.report import leave_report
 from ragmeter.tasks.results import aggregate, store
 from ragmeter.tasks.tracing import send_to_langfuse
 from ragmeter.tasks.worst_rows import show_worst_rows
@@ -41,7 +42,8 @@ def evaluation_graph(profile: str, options: Options, resume: bool = False) -> Ou
             notify(stored, comparison, drift)
         if session.plan.profile.langfuse:
             send_to_langfuse(stored)
-        return Outcome(run=session.run, comparison=comparison, drift=drift, notices=session.notices())
+        report = leave_report(stored)  # last, since it links to the traces
+        return Outcome(run=session.run, comparison=comparison, drift=drift, report=report, notices=session.notices())
 
 
 @flow(name="ragmeter-evaluate", persist_result=False)

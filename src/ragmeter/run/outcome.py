@@ -11,6 +11,7 @@ class Outcome(Record):
     run: Run
     comparison: Comparison | None = None
     drift: DriftReport | None = None
+    report: str | None = None  # the HTML file's path
     notices: tuple[str, ...] = ()  # about delivery, not about scores: results that wait in the spool, and the like
 
     @property

@@ -1,0 +1,141 @@
+"""The charts of one run: its scores, their differences from the baseline, and its categories."""
+
+from collections.abc import Mapping
+
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.patches import Rectangle
+
+from ragmeter.compare.records import Comparison
+from ragmeter.compare.settings import GateSettings
+from ragmeter.report.drawing import ACCENT, BAD, CARD, GOOD, INK, LINE, MUTED, canvas, label, svg
+from ragmeter.report.glossary import Term, passes
+from ragmeter.report.wording import figure
+from ragmeter.run.records import MetricSummary, Summary
+
+WIDE = 600
+WIDTHS = (WIDE, 320)  # for a desk and for a phone: text that is scaled by half cannot be read
+_ROW = 42
+_TOP, _BOTTOM, _SIDE = 22, 28, 14
+_CELL_WIDTH, _CELL_HEIGHT = 92, 34
+_CATEGORY_WIDTH = 150
+
+
+def scores_chart(summary: Summary, terms: Mapping[str, Term], width: int) -> Markup:
+    """`terms` has the metrics to draw, each with a mean."""
+    with canvas(width, _height(len(terms)), left=_SIDE, right=_SIDE, top=_TOP, bottom=_BOTTOM) as axes:
+        axes.set(xlim=(0, 1), ylim=(len(terms) - 0.6, -0.7), yticks=[])
+        axes.set_xticks([0, 0.25, 0.5, 0.75, 1], ["0", "0.25", "0.5", "0.75", "1"])
+        _mark(axes, summary.pass_mark, range(len(terms)))
+        _head(axes, summary.pass_mark, f"pass mark {summary.pass_mark:g}")
+        for place, (name, term) in enumerate(terms.items()):
+            metric = summary.metrics[name]
+            assert metric.mean is not None
+            low = term.held_to_pass_mark and not passes(metric.mean, summary.pass_mark, term)
+            _caption(axes, place, term, width, figure(metric.mean), _counts(metric, width))
+            _range(axes, place, metric.mean, metric.ci, BAD if low else ACCENT, "D" if low else "o")
+        return svg(axes, "Each metric's mean with its 95% interval. The table of figures below has the same numbers.")
+
+
+def differences_chart(comparison: Comparison, gate: GateSettings, terms: Mapping[str, Term], width: int) -> Markup:
+    """`terms` has the metrics to draw, each with a difference."""
+    metrics = {name: comparison.metrics[name] for name in terms}
+    ends = [abs(end) for metric in metrics.values() for end in metric.ci or ()]
+    reach = 1.08 * max(*ends, 1.5 * gate.margin, 1.5 * gate.min_gain)
+    with canvas(width, _height(len(terms)), left=_SIDE, right=_SIDE, top=_TOP, bottom=_BOTTOM) as axes:
+        axes.set(xlim=(-reach, reach), ylim=(len(terms) - 0.6, -0.7), yticks=[])
+        axes.locator_params(axis="x", nbins=6 if width == WIDE else 4)
+        axes.xaxis.set_major_formatter(lambda value, _: f"{value:+.2g}" if abs(value) > 1e-9 else "0")
+        _mark(axes, 0, range(len(terms)))
+        _head(axes, 0, "baseline")
+        for place, (name, metric) in enumerate(metrics.items()):
+            assert metric.difference is not None
+            assert metric.ci is not None
+            better = -1 if metric.lower_is_better else 1
+            if metric.role != "reported":
+                margin = Rectangle((0, place - 0.16), -better * gate.margin, 0.32, color=MUTED, alpha=0.25, lw=0)
+                axes.add_patch(margin)
+            if metric.role == "primary" and comparison.policy == "improve":
+                axes.plot(better * gate.min_gain, place + 0.26, marker="^", markersize=7, color=INK, mew=0)
+            gains = [better * end for end in metric.ci]
+            word, colour = ("better", GOOD) if min(gains) > 0 else ("worse", BAD) if max(gains) < 0 else ("", MUTED)
+            pairs = f"{metric.n:,} pairs" if width == WIDE else f"n={metric.n:,}"
+            _caption(axes, place, terms[name], width, f"{word} {metric.difference:+z.3f}".strip(), pairs)
+            _range(axes, place, metric.difference, metric.ci, colour, "D" if word == "worse" else "o")
+        return svg(axes, "Each metric's difference from the baseline. The table of figures below has the same numbers.")
+
+
+def categories_chart(
+    categories: Mapping[str, Mapping[str, MetricSummary]], terms: Mapping[str, Term], pass_mark: float
+) -> Markup:
+    width, height = _CATEGORY_WIDTH + _CELL_WIDTH * len(terms), 44 + _CELL_HEIGHT * len(categories)
+    with canvas(width, height, left=_CATEGORY_WIDTH, right=0, top=44, bottom=0) as axes:
+        axes.set(xlim=(0, len(terms)), ylim=(len(categories), 0))
+        axes.set_axis_off()
+        for column, term in enumerate(terms.values()):
+            words = term.title.split(" ", 1) if len(term.title) > 12 else [term.title]
+            for line, word in enumerate(reversed(words)):
+                axes.text(column + 0.5, -0.3 - 0.44 * line, label(word, 13), ha="center", size=12, color=MUTED)
+        for row, (category, metrics) in enumerate(categories.items()):
+            axes.text(-0.12, row + 0.62, label(category, 19), ha="right")
+            for column, (name, term) in enumerate(terms.items()):
+                _cell(axes, column, row, metrics[name], term, pass_mark)
+        return svg(axes, "Each category's mean on each metric. The table of figures below has the same numbers.")
+
+
+def _cell(axes: Axes, column: int, row: int, metric: MetricSummary, term: Term, pass_mark: float) -> None:
+    if metric.mean is None:
+        axes.text(column + 0.5, row + 0.62, "–", ha="center", color=MUTED)
+        return
+    low = term.held_to_pass_mark and not passes(metric.mean, pass_mark, term)
+    shade = 0.06 + 0.45 * abs(metric.mean - pass_mark)
+    box = Rectangle((column + 0.02, row + 0.05), 0.96, 0.9, color=BAD if low else ACCENT, alpha=min(shade, 0.3), lw=0)
+    axes.add_artist(box)
+    mean = f"{'◆ ' * low}{metric.mean:.2f}"
+    axes.text(column + 0.56, row + 0.62, mean, ha="right", weight="bold" if low else "normal")
+    axes.text(column + 0.61, row + 0.62, _short(metric.scored), size=10.5, color=MUTED)
+
+
+def _short(number: int) -> str:
+    return f"({number})" if number < 10_000 else f"({number // 1000}k)"
+
+
+def _height(rows: int) -> int:
+    return _TOP + _BOTTOM + _ROW * rows + 4
+
+
+def _counts(metric: MetricSummary, width: int) -> str:
+    if not metric.scored:
+        return "no counts"
+    rows = metric.scored + metric.not_applicable + metric.failed
+    return f"{metric.scored:,} of {rows:,}" if width == WIDE else f"n={metric.scored:,}"
+
+
+def _caption(axes: Axes, place: int, term: Term, width: int, value: str, counts: str) -> None:
+    """Above the row's track, so that a long name needs no column of its own."""
+    at = axes.get_yaxis_transform()
+    title = label(term.title, 36 if width == WIDE else 20)
+    if term.lower_is_better:
+        title += " (lower is better)" if width == WIDE else " ↓"
+    axes.text(0, place - 0.27, title, transform=at)
+    room = (10 + 6.5 * max(len(counts), 8 if width == WIDE else 4)) / (width - 2 * _SIDE)
+    axes.text(1 - room, place - 0.27, value, transform=at, ha="right", weight="bold")
+    axes.text(1, place - 0.27, counts, transform=at, ha="right", size=12, color=MUTED)
+
+
+def _range(axes: Axes, place: int, value: float, bounds: tuple[float, float] | None, colour: str, marker: str) -> None:
+    axes.plot(axes.get_xlim(), [place, place], color=LINE, linewidth=2, zorder=0.5, clip_on=False)
+    if bounds:
+        axes.plot(bounds, [place, place], color=colour, linewidth=7, alpha=0.45, clip_on=False)
+    size = 9 if marker == "D" else 11
+    axes.plot(value, place, marker=marker, markersize=size, color=colour, mec=CARD, mew=1.5, clip_on=False, zorder=4)
+
+
+def _mark(axes: Axes, value: float, places: range) -> None:
+    """A tick on each track: one long line would cross the captions."""
+    axes.plot([value] * len(places), places, linestyle="", marker="|", markersize=15, color=INK, clip_on=False)
+
+
+def _head(axes: Axes, value: float, text: str) -> None:
+    side = "left" if value and value < 0.15 else "right" if value > 0.85 else "center"
+    axes.text(value, 1.01, text, transform=axes.get_xaxis_transform(), ha=side, size=12, color=MUTED)

@@ -1,0 +1,176 @@
+"""The top of a report: what may be said of a run, gravest first, and where its faults lie."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from ragmeter.compare.records import Comparison
+from ragmeter.drift.records import DriftReport
+from ragmeter.metrics.diagnosis import CAUSES, Cause, leading_cause
+from ragmeter.metrics.overall import OVERALL
+from ragmeter.report.dossier import Dossier
+from ragmeter.report.glossary import Stage, Term, explain, glossary, lead_metric, passes
+from ragmeter.report.wording import figure, interval, percent
+from ragmeter.run.records import Run, Summary
+from ragmeter.text import count
+
+Tone = Literal["good", "doubt", "bad", "unknown"]
+
+# With a fault in more rows than this, a passing mean is not called healthy.
+_FEW_FAULTS = 0.1
+_VERDICTS: dict[str, tuple[Tone, str]] = {
+    "ship": ("good", "Ship this change."),
+    "shelve": ("bad", "Shelve this change."),
+    "inconclusive": ("doubt", "The comparison is inconclusive."),
+}
+
+
+@dataclass(frozen=True)
+class Statement:
+    tone: Tone
+    headline: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class StageView:
+    title: str
+    question: str
+    metric: str | None  # the one that stands for the stage
+    faults: int | None  # rows whose first cause lies here; None where that could not be told
+    leads: bool  # whether the cause to mend first lies here
+
+
+def statements(dossier: Dossier) -> list[Statement]:
+    """The first is the verdict. A run that was not measured gets no statement on quality."""
+    run, drift = dossier.run, dossier.drift
+    if (summary := run.summary) is None:
+        return [_unfinished(run)]
+    if not summary.covered:
+        detail = (
+            f"Only {percent(summary.coverage)} of {count(summary.row_count, 'answer')} could be fully measured, and "
+            f"it takes {percent(summary.coverage_floor)}. The scores below leave the rest out, so do not rely on them."
+        )
+        return [Statement("unknown", "Could not measure the system.", detail)]
+    if drift and drift.judge_changed:
+        return [Statement("unknown", "The judge has changed, so these scores cannot be trusted.", drift.message)]
+    compared = [_compared(dossier.comparison)] if dossier.comparison else []
+    reading = [_reading(run, summary)]
+    # A monitored run tests no change: against a pinned baseline, "no gain" is what one hopes for.
+    found = reading + compared if run.monitored and not dossier.comparison_asked_for else compared + reading
+    found = [*_thresholds(summary), *found, *_weak_judge(dossier)]
+    if drift is None:
+        return found
+    return [_alarm(drift, run), *found] if drift.alarm else [*found, _no_alarm(drift)]
+
+
+def _unfinished(run: Run) -> Statement:
+    detail = f"Its status is {run.status}. {run.reason or ''}".strip()
+    if run.status != "running" and run.kind == "run":
+        detail += " Finish it with: ragmeter run --profile PROFILE --resume"
+    return Statement("unknown", "This run is unfinished, so it has no scores.", detail)
+
+
+def _alarm(drift: DriftReport, run: Run) -> Statement:
+    alarmed = {name: metric for name, metric in drift.metrics.items() if metric.alarm}
+    name = max(alarmed, key=lambda name: abs((alarmed[name].recent or 0) - (alarmed[name].baseline or 0)))
+    detail = (
+        f"{explain(name, run).title} has gone from a usual {figure(alarmed[name].baseline)} "
+        f"to a recent {figure(alarmed[name].recent)}."
+    )
+    if len(alarmed) > 1:
+        detail += f" The alarm stands on {len(alarmed)} of {len(drift.metrics)} metrics."
+    since = f"{drift.since.time:%Y-%m-%d}" if drift.since and drift.since.time else drift.since
+    return Statement("bad", f"Quality has drifted down since {since}.", detail)
+
+
+def _no_alarm(drift: DriftReport) -> Statement:
+    if all(metric.runs_needed for metric in drift.metrics.values()):
+        return Statement("unknown", "Drift is not tested yet.", drift.message)
+    return Statement("good", "No drift.", drift.message.removeprefix("No drift.").strip())
+
+
+def _compared(comparison: Comparison) -> Statement:
+    detail = f"Against the baseline {comparison.base.name}: {comparison.reason}"
+    if comparison.questions_needed:
+        detail += f" About {count(comparison.questions_needed, 'more question')} would settle it."
+    return Statement(*_VERDICTS[comparison.verdict], detail)
+
+
+def _thresholds(summary: Summary) -> Iterator[Statement]:
+    if missed := summary.thresholds.get("missed"):
+        detail = "The table of questions marks those answers as failed."
+        yield Statement("bad", f"{count(missed, 'score')} missed a threshold.", detail)
+    if errors := summary.thresholds.get("error"):
+        detail = "A score that is missing is neither a pass nor a failure. The notes say why."
+        yield Statement("unknown", f"Could not check {count(errors, 'threshold')}.", detail)
+
+
+def _weak_judge(dossier: Dossier) -> Iterator[Statement]:
+    calibrations = dossier.standing.calibrations
+    if weak := [explain(name, dossier.run).title for name in calibrations if calibrations[name].standing == "misses"]:
+        yield Statement("doubt", "The judge missed its calibration.", f"Take with care: {', '.join(weak)}.")
+
+
+def _reading(run: Run, summary: Summary) -> Statement:
+    if (name := lead_metric(run)) is None:
+        return Statement("unknown", "Nothing was scored.", "No metric applies to these questions. The notes say why.")
+    terms, mark = glossary(run), summary.pass_mark
+    term, lead = terms[name], summary.metrics[name]
+    subject = "The overall score" if name == OVERALL else term.title + ", where lower is better," * term.lower_is_better
+    if lead.ci is None:
+        detail = "It was imported as a mean, with no counts and no interval, so how sure it is cannot be told."
+        return Statement("unknown", f"{subject} is {figure(lead.mean)}.", detail)
+    score = f"{subject} is {figure(lead.mean)} over {count(lead.scored, 'answer')} (95% interval {interval(lead.ci)})"
+    caveat = "".join(f" {sentence}" for sentence in _blind_spots(summary, terms))
+    ends = [passes(end, mark, term) for end in lead.ci]
+    if not any(ends):
+        return Statement("bad", "The system is failing.", f"{score}, and misses the pass mark of {mark:g}.{caveat}")
+    if not all(ends):
+        detail = f"{score}, which could be on either side of the pass mark of {mark:g}.{caveat}"
+        return Statement("doubt", "Too close to call.", detail)
+    detail = f"{score}, and clears the pass mark of {mark:g}.{caveat}"
+    faults = sum(rows for cause, rows in summary.diagnosis.items() if CAUSES[cause].stage)
+    if faults > _FEW_FAULTS * summary.row_count:
+        rows = f"{faults:,} of {count(summary.row_count, 'answer')}"
+        return Statement("doubt", f"The system passes, but a fault shows in {rows}.", detail)
+    for other, metric in summary.metrics.items():
+        if metric.mean is not None and terms[other].held_to_pass_mark and not passes(metric.mean, mark, terms[other]):
+            return Statement("doubt", f"The system passes, but not on {terms[other].title}.", detail)
+    return Statement("good", "What was measured looks healthy." if caveat else "The system looks healthy.", detail)
+
+
+def _blind_spots(summary: Summary, terms: dict[str, Term]) -> Iterator[str]:
+    scored = _scored(summary)
+    if "answer_correctness" not in scored:
+        yield "Whether the answers are right was not checked."
+    if not any(terms[name].stage == "retrieval" for name in scored - {"rephrase_fidelity"}):
+        yield "Retrieval was not measured."
+
+
+def _scored(summary: Summary) -> set[str]:
+    return {name for name, metric in summary.metrics.items() if metric.mean is not None}
+
+
+def stages(run: Run, summary: Summary) -> list[StageView]:
+    terms, scored, first = glossary(run), _scored(summary) - {"rephrase_fidelity"}, mend_first(summary)
+
+    def view(stage: Stage, question: str, causes: set[str]) -> StageView:
+        metric = next((name for name, term in terms.items() if term.stage == stage and name in scored), None)
+        faults = sum(rows for cause, rows in summary.diagnosis.items() if CAUSES[cause].stage in causes)
+        # The diagnosis does not read every metric, so no fault beside a failing mean would be false comfort.
+        sound = metric and passes(summary.metrics[metric].mean or 0, summary.pass_mark, terms[metric])
+        told = faults or (summary.diagnosis and metric and (sound or first))
+        leads = first is not None and first.stage in causes
+        return StageView(stage.capitalize(), question, metric, faults if told else None, leads)
+
+    return [
+        view("retrieval", "Does it find the right passages?", {"retrieval", "rephrasing"}),
+        view("generation", "Does it answer well from them?", {"generation"}),
+    ]
+
+
+def mend_first(summary: Summary) -> Cause | None:
+    if not summary.covered and "unmeasured" in summary.diagnosis:
+        return CAUSES["unmeasured"]
+    return leading_cause(summary.diagnosis)

@@ -1,0 +1,166 @@
+"""Writes a run's report: one HTML file that needs nothing else."""
+
+import base64
+import hashlib
+import io
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+from pydantic_core import to_json
+
+from ragmeter.calibration.wording import CALIBRATION_NOTE
+from ragmeter.compare.records import Comparison
+from ragmeter.compare.wording import comparison_blocks
+from ragmeter.drift.history import summary_of
+from ragmeter.drift.wording import drift_blocks
+from ragmeter.home import write_whole
+from ragmeter.metrics.diagnosis import CAUSES
+from ragmeter.report import about, charts, findings, wording
+from ragmeter.report.blocks import Table
+from ragmeter.report.dossier import Dossier, gate_of
+from ragmeter.report.glossary import (
+    CAUSE_TITLES,
+    Term,
+    cause_sentence,
+    explain,
+    glossary,
+    lead_metric,
+    mean_cell,
+    passes,
+)
+from ragmeter.report.story import Storyteller
+from ragmeter.report.timeline import Timeline
+from ragmeter.run.records import Run, Summary
+from ragmeter.store.database import Database
+from ragmeter.store.rows import read_rows
+from ragmeter.store.store import Store
+from ragmeter.text import count, printable
+
+_TEMPLATES = Path(__file__).with_name("templates")
+_ROWS_AT_ONCE = 500
+_CATEGORIES_DRAWN = 12
+
+
+def write_report(store: Store, dossier: Dossier, path: Path) -> None:
+    run = dossier.run
+    script, style = ((_TEMPLATES / name).read_text(encoding="utf-8") for name in ("report.js", "report.css"))
+    page = _environment().get_template("report.html")
+    content = _content(dossier)
+    out = io.BytesIO()
+    # The charts are drawn by now, so other processes wait for the rows alone.
+    with store.reading() as db:
+        (last,) = db.execute("SELECT max(position) FROM stored.answers WHERE run_id = ?", [run.run_id]).fetchall()[0]
+        for part in page.generate(
+            **content,
+            has_rows=last is not None,
+            batches=_stories(db, dossier, last or 0),
+            script=Markup(script),
+            style=Markup(style),
+            script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
+        ):
+            out.write(part.encode())
+    write_whole(path, out.getvalue())
+
+
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    environment.globals.update(
+        wording=wording, count=count, passes=passes, summary_of=summary_of, cause_sentence=cause_sentence
+    )
+    environment.globals.update(CAUSES=CAUSES, CAUSE_TITLES=CAUSE_TITLES)
+    return environment
+
+
+def _data(value: object) -> Markup:
+    """JSON that no text in it can break out of a script element."""
+    return Markup(to_json(value).decode().replace("<", "\\u003c"))
+
+
+def _stories(db: Database, dossier: Dossier, last: int) -> Iterator[Markup]:
+    run, teller = dossier.run, Storyteller(db, dossier.run, dossier.comparison)
+    for start in range(0, last + 1, _ROWS_AT_ONCE):
+        yield _data([teller.tell(row) for row in read_rows(db, run.run_id, range(start, start + _ROWS_AT_ONCE))])
+
+
+def _content(dossier: Dossier) -> dict[str, Any]:
+    run, summary, terms = dossier.run, dossier.run.summary, glossary(dossier.run)
+    scored = {name: term for name, term in terms.items() if summary_of(run, name).mean is not None}
+    causes = {
+        name: {"title": CAUSE_TITLES[name], "meaning": cause_sentence(name), "remedy": cause.remedy}
+        for name, cause in CAUSES.items()
+    }
+    content = {
+        "run": run,
+        "summary": summary,
+        "terms": terms,
+        "lead": lead_metric(run),
+        "statements": findings.statements(dossier),
+        "origin": about.origin(run),
+        "legend": _data({"terms": terms, "columns": list(scored if summary else terms), "causes": causes}),
+    }
+    if summary is None:
+        return content
+    return content | {
+        "stages": findings.stages(run, summary),
+        "mend": findings.mend_first(summary),
+        "scores_charts": [charts.scores_chart(summary, scored, width) for width in charts.WIDTHS if scored],
+        "categories": _categories(summary, scored),
+        "compared": _compared(run, dossier.comparison) if dossier.comparison else None,
+        "history": _history(dossier, scored),
+        "notes": [note for note in summary.notes if not note.startswith(CALIBRATION_NOTE)],
+        "standing": dossier.standing,
+        "trust": about.trust_sentences(run, dossier.standing),
+        "cost": list(about.cost_blocks(run, summary)),
+    }
+
+
+def _categories(summary: Summary, scored: Mapping[str, Term]) -> dict[str, Any] | None:
+    if len(summary.categories) < 2 or not scored:
+        return None
+    lead, term = next(iter(scored.items()))
+
+    def standing(category: str) -> tuple[bool, float]:
+        mean = summary.categories[category][lead].mean
+        return mean is None, (mean or 0) * (-1 if term.lower_is_better else 1)
+
+    ordered = {name: summary.categories[name] for name in sorted(summary.categories, key=standing)}
+    drawn = dict(list(ordered.items())[:_CATEGORIES_DRAWN])
+    rows = [(category, *(mean_cell(metrics[name]) for name in scored)) for category, metrics in ordered.items()]
+    return {
+        "chart": charts.categories_chart(drawn, scored, summary.pass_mark),
+        "drawn": len(drawn),
+        "table": Table(("Category", *(term.title for term in scored.values())), rows, tuple(range(1, len(scored) + 1))),
+    }
+
+
+def _compared(run: Run, comparison: Comparison) -> dict[str, Any]:
+    names = dict.fromkeys([comparison.primary, *glossary(run), *comparison.metrics])
+    drawn = {name: explain(name, run) for name in names if name in comparison.metrics and comparison.metrics[name].ci}
+    return {
+        "comparison": comparison,
+        "gate": gate_of(run),
+        "primary": explain(comparison.primary, run),
+        "charts": [
+            charts.differences_chart(comparison, gate_of(run), drawn, width) for width in charts.WIDTHS if drawn
+        ],
+        "blocks": list(comparison_blocks(comparison)),
+    }
+
+
+def _history(dossier: Dossier, scored: Mapping[str, Term]) -> dict[str, Any] | None:
+    timeline, drift = Timeline(dossier), dossier.drift
+    drawn = {name: timeline.chart(name, term) for name, term in scored.items() if timeline.has(name)}
+    if not drawn:
+        return None
+    blocks = list(drift_blocks(drift)) if drift else []
+    return {"timeline": timeline, "charts": drawn, "drift": drift, "blocks": blocks, "table": timeline.table(scored)}

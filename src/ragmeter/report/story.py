@@ -1,0 +1,211 @@
+"""One row's story, as the page and the terminal both tell it."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import TypeAdapter
+
+from ragmeter.compare.records import Comparison
+from ragmeter.metrics.context_precision import supporting_sources
+from ragmeter.records import Case, Check, Row, Turn
+from ragmeter.report.glossary import glossary, lead_metric, passes
+from ragmeter.run.records import Run
+from ragmeter.run.thresholds import check_thresholds
+from ragmeter.store.database import Database, select
+from ragmeter.tracing.links import trace_url
+
+Status = Literal["passed", "failed", "unmeasured"]
+
+_EARLIER = """
+SELECT position, case_id, repeat, user_input, history, response, error, diagnosis
+FROM stored.answers WHERE run_id = ? ORDER BY position
+"""
+_EARLIER_SCORES = "SELECT position, metric, value FROM stored.scores WHERE run_id = ? AND value IS NOT NULL"
+
+
+@dataclass(frozen=True)
+class Ruling:
+    verdict: str
+    against: str
+    reason: str
+    chunks: list[int]  # ranks, from 1
+
+
+@dataclass(frozen=True)
+class Claim:
+    text: str
+    rulings: list[Ruling]
+
+
+@dataclass(frozen=True)
+class Chunk:
+    rank: int
+    id: str | None
+    text: str | None
+    marks: list[str]
+
+
+@dataclass(frozen=True)
+class Reckoning:
+    """One score with its arithmetic."""
+
+    metric: str
+    status: str
+    value: float | None
+    reason: str
+    low: bool
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """The baseline's answer to the same question."""
+
+    response: str
+    error: str | None
+    cause: str
+    scores: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Story:
+    id: str
+    repeat: int
+    category: str | None
+    status: Status
+    cause: str
+    history: tuple[Turn, ...]
+    question: str
+    rephrase: str | None
+    response: str
+    error: str | None
+    remarks: list[str]
+    references: tuple[str, ...]
+    claims: list[Claim]
+    missed: list[Claim]  # the reference's claims that the answer or the chunks lack
+    chunks: list[Chunk]
+    scores: list[Reckoning]
+    baseline: Earlier | None
+    trace_url: str | None
+
+
+class Storyteller:
+    """Tells the rows of one run. Where the comparison's base is a stored run, its answers go beside them."""
+
+    def __init__(self, db: Database, run: Run, comparison: Comparison | None) -> None:
+        self._run, self._terms, self._lead = run, glossary(run), lead_metric(run)
+        self._thresholds = TypeAdapter(dict[str, float]).validate_python(run.provenance.profile.get("thresholds", {}))
+        self._pass_mark = run.summary.pass_mark if run.summary else None
+        baseline = comparison.base.run_id if comparison else None
+        self._earlier = _earlier_answers(db, baseline) if baseline else {}
+
+    def tell(self, row: Row) -> Story:
+        case, answer = row.case, row.answer
+        scores = list(self._reckonings(row))
+        missed_thresholds = [
+            check.headline()
+            for check in check_thresholds([row], self._thresholds, self._run.provenance.metrics)
+            if check.outcome == "missed"
+        ]
+        return Story(
+            id=case.id,
+            repeat=row.repeat,
+            category=case.category,
+            status=self._status(row, scores, bool(missed_thresholds)),
+            cause=row.diagnosis,
+            history=case.history,
+            question=case.user_input,
+            rephrase=answer.rephrased_query,
+            response=answer.response,
+            error=answer.error,
+            remarks=[*_remarks(row), *missed_thresholds],
+            references=case.references,
+            claims=_claims(row, {"answer_vs_chunks": "the chunks", "answer_vs_reference": "the reference"}),
+            missed=[
+                claim
+                for claim in _claims(row, {"reference_vs_answer": "the answer", "reference_vs_chunks": "the chunks"})
+                if any(ruling.verdict != "supported" for ruling in claim.rulings)
+            ],
+            chunks=list(_chunks(row)),
+            scores=scores,
+            baseline=self._earlier_answer(case, row.repeat),
+            trace_url=trace_url(self._run, row),
+        )
+
+    def _reckonings(self, row: Row) -> Iterator[Reckoning]:
+        for name, term in self._terms.items():
+            if score := row.scores.get(name):
+                mark = self._pass_mark if term.held_to_pass_mark or name == self._lead else None
+                low = score.value is not None and mark is not None and not passes(score.value, mark, term)
+                yield Reckoning(name, score.status, score.value, score.reason or "", low)
+
+    def _status(self, row: Row, scores: list[Reckoning], missed_threshold: bool) -> Status:
+        """A row is judged by the run's lead metric, or by the first that applies to it."""
+        lead = next((score for score in scores if score.value is not None), None)
+        if missed_threshold:
+            return "failed"
+        if lead is None or self._pass_mark is None or row.diagnosis == "unmeasured":
+            return "unmeasured"
+        return "failed" if lead.low else "passed"
+
+    def _earlier_answer(self, case: Case, repeat: int) -> Earlier | None:
+        """As in a comparison, a reworded question is another question, unless one side has no wording."""
+        asked = (case.user_input, *(turn.content for turn in case.history))
+        keys = [(case.id, *asked), (None, *asked), (case.id, "")] if case.user_input else [(case.id,)]
+        answers = next((self._earlier[key] for key in keys if key in self._earlier), None)
+        return answers[min(repeat, len(answers) - 1)] if answers else None
+
+
+def _earlier_answers(db: Database, run_id: str) -> dict[tuple[str | None, ...], list[Earlier]]:
+    scores: dict[int, dict[str, float]] = defaultdict(dict)
+    for position, metric, value in db.execute(_EARLIER_SCORES, [run_id]).fetchall():
+        scores[position][metric] = value
+    answers: dict[tuple[str | None, ...], list[Earlier]] = defaultdict(list)
+    for found in select(db, _EARLIER, run_id):
+        earlier = Earlier(found["response"], found["error"], found["diagnosis"], scores[found["position"]])
+        asked = (found["user_input"], *(turn["content"] for turn in found["history"]))
+        for key in ((found["case_id"], *asked), (None, *asked), (found["case_id"],)):
+            answers[key].append(earlier)
+    return dict(answers)
+
+
+def _remarks(row: Row) -> Iterator[str]:
+    if not row.case.answerable:
+        yield "The documents do not answer this question, so the system should decline."
+    if row.declined:
+        yield "The system declined to answer."
+    if row.answer.retrieved_contexts == ():
+        yield "The system retrieved nothing."
+    if row.answer.retrieved_ids is not None and (
+        lost := [name for name in row.case.expected_ids if name not in row.answer.retrieved_ids]
+    ):
+        yield f"Expected, but not retrieved: {', '.join(lost)}."
+
+
+def _claims(row: Row, checks: dict[Check, str]) -> list[Claim]:
+    """Joins checks by the claim's text, since with alternative references they may be of different claims."""
+    rulings: dict[str, dict[str, Ruling]] = defaultdict(dict)
+    for check, against in checks.items():
+        for verdict in row.verdicts.get(check, ()):
+            ranks = [source + 1 for source in verdict.sources] if check.endswith("chunks") else []
+            rulings[verdict.claim][check] = Ruling(verdict.verdict, against, verdict.reason, ranks)
+    return [Claim(text, list(by_check.values())) for text, by_check in rulings.items()]
+
+
+def _chunks(row: Row) -> Iterator[Chunk]:
+    texts, ids = row.answer.retrieved_contexts or (), row.answer.retrieved_ids or ()
+    by_reference, by_answer = (row.verdicts.get(check, ()) for check in ("reference_vs_chunks", "answer_vs_chunks"))
+    marked = {
+        "supports the reference": supporting_sources(by_reference),
+        "contradicts the reference": {
+            at for one in by_reference if one.verdict == "contradicted" for at in one.sources
+        },
+        "supports the answer": supporting_sources(by_answer),
+    }
+    # Lists of different lengths do not say which id is which chunk's.
+    ids = ids if not texts or len(ids) == len(texts) else ()
+    for place in range(len(texts) or len(ids)):
+        document = ids[place] if ids else None
+        marks = ["expected"] * (document in row.case.expected_ids) + [mark for mark in marked if place in marked[mark]]
+        yield Chunk(place + 1, document, texts[place] if texts else None, marks)
