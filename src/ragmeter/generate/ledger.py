@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -100,6 +101,9 @@ def check_out(out: Path, *, resume: bool) -> None:
     check_destination(out)
     if out.exists() and not resume:
         raise InputError(f"{out} exists, and is never overwritten. Name a new file, or add --resume to continue it.")
+    folder = next(parent for parent in out.resolve().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InputError(f"Cannot write {out}: {folder} is no folder that you can write to. Choose another place.")
 
 
 def _fingerprint(path: Path) -> str:
