@@ -20,6 +20,10 @@ from torch.nn import functional
 from ragmeter.judge.embedded.hub import read_json
 
 _BATCH_TOKENS = 2048
+# On x86, oneDNN is up to twice as fast as torch's default. Both work in single precision.
+_USES_ONEDNN = torch.backends.cpu.get_cpu_capability().startswith("AVX") and hasattr(
+    torch.ops.mkldnn, "_reorder_linear_weight"
+)
 _BERT = {"model_type": "bert", "hidden_act": "gelu", "position_embedding_type": "absolute"}
 _DEBERTA = {
     "model_type": "deberta-v2",
@@ -72,15 +76,11 @@ def read_tokenizer(folder: Path) -> Tokenizer:
 
 class _Linear:
     def __init__(self, weight: Tensor, bias: Tensor) -> None:
-        # On x86, oneDNN is up to twice as fast as torch's default.
-        self._packed = (
-            torch.backends.cpu.get_cpu_capability().startswith("AVX") and torch.backends.mkldnn.is_available()
-        )
-        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight, 256) if self._packed else weight
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight, 256) if _USES_ONEDNN else weight
         self._bias = bias
 
     def __call__(self, rows: Tensor) -> Tensor:
-        if not self._packed:
+        if not _USES_ONEDNN:
             return functional.linear(rows, self._weight, self._bias)
         result: Tensor = torch.ops.mkldnn._linear_pointwise(rows, self._weight, self._bias, "none", [], "")
         return result
@@ -124,11 +124,11 @@ class _Encoder:
         lengths = [len(text) for text in texts]
         rows = self._normalise("embeddings", self._embed(texts))
         for layer in range(self._depth):
-            keys, values = (self._by_head(layer, part, rows).split(lengths, 1) for part in (1, 2))
+            keys, values = (self._by_head(layer, part, rows).split_with_sizes(lengths, 1) for part in (1, 2))
             if first_only and layer == self._depth - 1:
-                rows = torch.stack([text[0] for text in rows.split(lengths)])
+                rows = torch.stack([text[0] for text in rows.split_with_sizes(lengths)])
                 lengths = [1] * len(texts)
-            queries = self._by_head(layer, 0, rows).split(lengths, 1)
+            queries = self._by_head(layer, 0, rows).split_with_sizes(lengths, 1)
             heads = torch.cat([self._attend(layer, *text) for text in zip(queries, keys, values, strict=True)], 1)
             name = f"encoder.layer.{layer}"
             attended = self._linears[f"{name}.attention.output.dense"](heads.transpose(0, 1).flatten(1))
@@ -155,7 +155,7 @@ class Bert(_Encoder):
             [
                 tokens.mean(0)
                 for batch in _batches(texts)
-                for tokens in self._encode(batch, first_only=False).split([len(text) for text in batch])
+                for tokens in self._encode(batch, first_only=False).split_with_sizes([len(text) for text in batch])
             ]
         )
 
