@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -142,10 +143,10 @@ def _print_report(report: "CalibrationReport") -> None:
 
 def _print_section(title: str, style: str, blocks: "Iterable[Block]") -> None:
     say(title, style)
-    for block in blocks:
+    for before, block in pairwise(["", *blocks]):
+        if not (isinstance(before, str) and isinstance(block, str)):
+            say()
         if isinstance(block, str):
             say(block)
         else:
-            say()
             print_table(block.columns, block.rows, numeric=block.numeric)
-            say()

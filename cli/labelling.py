@@ -16,7 +16,6 @@ from ragmeter.store.store import Store
 from ragmeter.text import printable
 
 _MARKS: dict[str, Mark] = {"yes": "pass", "no": "fail", "skip": "skip"}
-_REPLIES = {form: word for word in (*_MARKS, "undo", "quit") for form in (word, word[0])}
 _WIDEST = 110  # longer lines are hard to follow
 
 
@@ -36,22 +35,27 @@ def ask_for_labels(
     if not waiting:
         screen.print(f"All {len(sample)} rows have a verdict. --size draws more, and a sheet from --out changes them.")
         return
+    undone = False
     while True:
         if waiting:
             screen.print()
             screen.rule(Text(f"{len(done) + 1} of {len(sample)}: {metric}", "bold"), align="left")
             _show(screen, shown(waiting[0], metric, ask))
-            screen.print(Text(f"\n{len(done) + 1} of {len(sample)}. {printable(ask.words)}", "bold"))
-            reply = _reply(screen, "[y]es, [n]o, [s]kip, [u]ndo, [q]uit: ", _REPLIES)
+            place = (
+                f"Back at {len(done) + 1}, whose verdict is undone" if undone else f"{len(done) + 1} of {len(sample)}"
+            )
+            screen.print(Text(f"\n{place}. {printable(ask.words)}", "bold"))
+            reply = _reply(screen, [*_MARKS, *["undo"] * bool(done), "quit"])
         else:
-            ending = {"": "quit"} | {form: word for form, word in _REPLIES.items() if word not in _MARKS}
-            reply = _reply(screen, "\nThat was the last. Enter to finish, or [u]ndo: ", ending)
+            screen.print(Text("\nThat was the last.", "bold"))
+            reply = _reply(screen, ["undo", "quit"])
+        undone = reply == "undo"
         if reply == "quit":
             break
         if reply in _MARKS:
             store.write([label_change(run.run_id, metric, labeller, {waiting[0].position: _MARKS[reply]})])
             done.append(waiting.pop(0))
-        elif done:
+        else:
             store.write([label_change(run.run_id, metric, labeller, {done[-1].position: None})])
             waiting.insert(0, done.pop())
     screen.print(f"\n{len(waiting)} to go. The same command goes on from here." if waiting else "")
@@ -67,15 +71,14 @@ def _show(screen: Console, texts: Mapping[str, str]) -> None:
             screen.print(Text.assemble(("│ ", "dim"), line))
 
 
-def _reply(screen: Console, prompt: str, replies: Mapping[str, str]) -> str:
+def _reply(screen: Console, words: Sequence[str]) -> str:
+    replies = {form: word for word in words for form in (word, word[0])}
     while True:
-        screen.print(prompt, end="")
+        screen.print(", ".join(f"[{word[0]}]{word[1:]}" for word in words), end=": ")
         try:
             line = sys.stdin.readline()
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, UnicodeDecodeError):
             line = ""
-        except UnicodeDecodeError:
-            continue
         if not line:
             return "quit"
         if (typed := line.strip().lower()) in replies:

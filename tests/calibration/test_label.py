@@ -139,3 +139,9 @@ def test_another_runs_sheet_is_refused(score, answers, label, tmp_path):
     fill(sheet, ["yes"])
     score(answers(2))
     assert "is no row of run" in label([], "--read", sheet).err
+
+
+def test_labels_on_a_metric_that_the_run_lacks_are_named_and_left_out(score, answers, ragmeter):
+    score(answers(20, labels=lambda n: {"faithfulness": n % 2, "answer_relevancy": 1}))
+    ran = ragmeter("calibrate", "latest")
+    assert (ran.code, "did not score answer_relevancy" in ran.out) == (0, True)

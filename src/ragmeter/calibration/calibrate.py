@@ -30,8 +30,11 @@ def calibrate_judges(
     if subject.run and noise and not profiles:
         raise InputError("--noise asks the judge again. Name it with --profile.")
     labelled = _labelled_metrics(subject, metrics, noise)
-    cases = [case for case in subject.cases if not labelled or case.labels.keys() & labelled]
     own_scores = subject.run is not None and not profiles
+    unscored = [metric for metric in labelled if own_scores and all(metric not in row.scores for row in subject.rows)]
+    if len(unscored) < len(labelled) and not metrics:
+        labelled = [metric for metric in labelled if metric not in unscored]
+    cases = [case for case in subject.cases if not labelled or case.labels.keys() & labelled]
     plans = [] if own_scores else [_plan(each, subject, cases, metrics or labelled) for each in profiles or [Profile()]]
     judged = [_judge(plan, store, cache=True) for plan in plans] or [_as_stored(subject)]
     reports = []
@@ -55,7 +58,7 @@ def calibrate_judges(
         standing=next((standing for standing in EXIT_CODES if standing in standings), None),
         judges=tuple(reports),
         differences={metric: difference for metric, difference in differences.items() if difference},
-        notes=(*subject.notes, *_on_labels(cases, labelled)),
+        notes=(*subject.notes, *_on_labels(cases, labelled, unscored)),
     )
 
 
@@ -117,7 +120,9 @@ def _standings(report: JudgeReport) -> Iterator[str]:
         yield "unmeasured"
 
 
-def _on_labels(cases: Sequence[Case], metrics: Sequence[str]) -> Iterator[str]:
+def _on_labels(cases: Sequence[Case], metrics: Sequence[str], unscored: Sequence[str]) -> Iterator[str]:
+    if unscored:
+        yield f"The run did not score {', '.join(unscored)}. To use those labels, name a judge with --profile."
     if between := sum(0 < case.labels.get(metric, 0) < 1 for case in cases for metric in metrics):
         yield f"Found {count(between, 'label')} between 0 and 1. From {GOOD_FROM} up, a label counts as a pass."
 

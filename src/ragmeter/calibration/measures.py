@@ -49,7 +49,7 @@ def measure_agreement(judged: Judged, metric: str) -> MetricAgreement:
     merits, good = [cut.merit(value) for _, value in pairs], [_good(row, metric) for row, _ in pairs]
     groups = clusters([row for row, _ in pairs])
     found, tuned = agreement(merits, good, groups, cut.merit(cut.mark)), tune_threshold(merits, good, groups)
-    figures = {
+    figures: dict[str, object] = {
         "standing": found.standing,
         "agreement": found.rate.mean,
         "ci": (found.rate.low, found.rate.high),

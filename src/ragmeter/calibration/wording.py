@@ -6,6 +6,7 @@ from ragmeter.calibration.records import (
     Calibration,
     CalibrationReport,
     CorrectedRate,
+    Disagreement,
     JudgeReport,
     Labeller,
     MetricAgreement,
@@ -27,7 +28,7 @@ _STANDINGS: dict[Standing, str] = {
     "needs_more_labels": "needs more labels",
     "unmeasured": "could not be measured",
 }
-_DISAGREEMENTS_ON_SCREEN = 5
+_WORST_ON_SCREEN = 5
 
 
 def calibration_sentence(calibration: Calibration, pass_mark: float) -> str:
@@ -65,7 +66,7 @@ def headline(report: CalibrationReport) -> str:
         return f"Judge noise on {report.source}{' could not be measured' if report.standing else ''}"
     assert report.standing is not None
     several = sum(len(judge.metrics) for judge in report.judges) > 1
-    standing = f"{'at its weakest, it' if several else 'it'} {_STANDINGS[report.standing]}"
+    standing = f"{'the weakest result' if several else 'the judge'} {_STANDINGS[report.standing]}"
     return f"Agreement with {_WITH[report.labeller]} in {report.source}: {standing}."
 
 
@@ -135,11 +136,13 @@ def _agreement_blocks(metric: str, found: MetricAgreement) -> Iterator[Block]:
     else:
         yield "No pass mark was tuned: that needs ten unrelated questions, and labels of both kinds."
     if found.disagreements:
-        yield "The worst disagreements:"
-    for row in found.disagreements[:_DISAGREEMENTS_ON_SCREEN]:
-        texts = {"Question": row.user_input, "Answer": row.response, "Judge": row.reason or ""}
-        yield f"  {shorten(row.id, 60)}: labelled {row.label}, scored {row.score:.2f}"
-        yield from (f"    {heading}: {shorten(text, 140)}" for heading, text in texts.items())
+        rows = [[row.label, f"{row.score:.2f}", _excerpt(row)] for row in found.disagreements[:_WORST_ON_SCREEN]]
+        yield Table(("Label", "Score", "The worst disagreements"), rows, (1,))
+
+
+def _excerpt(row: Disagreement) -> str:
+    texts = {"Id": row.id, "Question": row.user_input, "Answer": row.response, "Judge": row.reason or ""}
+    return "\n".join(f"{heading}: {shorten(text, 150)}" for heading, text in texts.items())
 
 
 def _standing_sentence(found: MetricAgreement) -> str:
