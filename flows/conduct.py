@@ -22,7 +22,7 @@ from ragmeter.flows.states import state_of
 from ragmeter.run.outcome import Outcome
 from ragmeter.store.store import Store
 from ragmeter.text import printable, shorten
-from ragmeter.unattended.endings import Ending, Word, ending_of, ending_of_error
+from ragmeter.unattended.endings import BAD_FINDINGS, Ending, Word, ending_of, ending_of_error
 
 SERVE_PID = "RAGMETER__SERVE_PID"
 
@@ -58,6 +58,8 @@ class Conduct:
             with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
                 client.update_flow_run_labels(run.id, {RUN_LABEL: self.ending.run_id})
         _log(f"{self._profile.name}, {run.name}: {self.ending.word}. {self.ending.message}")
+        if self.ending.word in BAD_FINDINGS:
+            name_run(f"⚠ {run.name}")  # the UI paints every completed run green
         return isinstance(error, RagmeterError)
 
     @property

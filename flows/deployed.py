@@ -58,12 +58,12 @@ def manual(
     """Asks the system the questions of a golden set, and judges the answers.
 
     Args:
-        label: A name by which commands such as `ragmeter show` find the run.
+        label: A name for the run, here and in ragmeter's commands.
         dataset: A golden set in place of the profile's. A relative path starts at the profile.
-        metrics: Metrics in place of the profile's, such as `faithfulness` or `context_recall`.
+        metrics: Metrics in place of the profile's.
         categories: Ask only the questions of these categories.
         sample_size: Ask only this many questions, the same ones each time. 0 asks all.
-        baseline: Gate the run against this: `baseline` for the pinned run, a run's id or label, or a result file.
+        baseline: Gate the run against a run's id or label, a result file, or "baseline" for the pinned run.
         profile: The profile's absolute path.
         home: The absolute path of the folder that keeps the results.
     """
@@ -121,10 +121,10 @@ def comparison(
 def index_rebuild(
     *, payload: str = "{}", event_id: str = "", occurred: str = "", profile: str, home: str
 ) -> State[Any]:
-    """Evaluates a rebuilt index, and gates it against the pinned baseline under `no-regression`.
+    """Evaluates a rebuilt index, and gates it against the pinned baseline under the policy no-regression.
 
     Args:
-        payload: The event's payload as JSON: the index's `version`, and any other facts.
+        payload: The event's payload as JSON: {"version": "v2"}, and any other facts.
         event_id: The event's id. Leave it empty in a run that you start yourself.
         occurred: When the index was rebuilt. Empty means now.
         profile: The profile's absolute path.

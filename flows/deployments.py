@@ -13,6 +13,8 @@ from prefect.utilities.annotations import freeze
 
 from ragmeter.errors import InputError
 from ragmeter.flows.deployed import comparison, index_rebuild, manual, monitor
+from ragmeter.metrics.catalog import KNOWN_NAMES
+from ragmeter.text import shorten
 from ragmeter.unattended.readiness import Served
 from ragmeter.unattended.rebuilds import EVENT, resource_id
 
@@ -29,14 +31,18 @@ EVENT_PARAMETERS = {
 
 def deployments_of(served: Served, home: Path) -> list[RunnerDeployment]:
     def deployment(flow: Flow[..., Any], **more: Any) -> RunnerDeployment:
-        return RunnerDeployment.from_flow(
+        made = RunnerDeployment.from_flow(
             flow,
             name=served.profile.name,
             description=(flow.description or "").partition("\n")[0],
             parameters={"profile": freeze(str(served.path)), "home": freeze(str(home))},
             entrypoint_type=EntrypointType.MODULE_PATH,
+            tags=[served.profile.name],  # the list of runs shows tags, but no deployments
             **more,
         )
+        # Prefect has no public way to offer choices that are not in a flow's signature.
+        _fit_form(made._parameter_openapi_schema.properties, served)
+        return made
 
     rebuilt = DeploymentEventTrigger(
         name=f"{served.profile.name}: {EVENT}",
@@ -50,6 +56,19 @@ def deployments_of(served: Served, home: Path) -> list[RunnerDeployment]:
         deployment(comparison),
         deployment(index_rebuild, triggers=[rebuilt]),
     ]
+
+
+def _fit_form(fields: dict[str, Any], served: Served) -> None:
+    for name, field in fields.items():
+        field["title"] = name.replace("_", " ").capitalize()
+    if "sample_size" in fields:
+        fields["sample_size"]["minimum"] = 0
+    if "metrics" in fields:
+        profile = served.profile
+        fields["metrics"]["items"]["enum"] = list(dict.fromkeys([*profile.metrics, *profile.custom, *KNOWN_NAMES]))
+    # Named and not offered, since another golden set has others.
+    if "categories" in fields and served.categories:
+        fields["categories"]["description"] += f" The profile's golden set has: {shorten(', '.join(served.categories))}"
 
 
 def _schedules(served: Served) -> list[CronSchedule]:

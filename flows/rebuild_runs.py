@@ -27,7 +27,6 @@ def _rebuild(run: FlowRun) -> Rebuild:
     ended = bool(state and state.is_final())
     return Rebuild(
         flow_run_id=run.id,
-        name=run.name,
         created=run.created,
         # A run that was started by hand is an event of its own.
         event_id=str(run.parameters.get("event_id") or run.id),

@@ -6,8 +6,8 @@ from functools import partial
 from prefect.blocks.abstract import NotificationBlock
 from prefect.blocks.core import Block
 from prefect.context import FlowRunContext
-from prefect.runtime import flow_run
 from prefect.settings import PREFECT_API_URL, temporary_settings
+from prefect.utilities.urls import url_for
 
 from ragmeter.compare.records import Comparison
 from ragmeter.drift.records import DriftReport
@@ -36,8 +36,8 @@ def send(store: Store, profile: str, settings: NotifySettings, news: News, url: 
     if settings.block:
         receivers["block"] = partial(_send_through_block, settings.block)
     # A temporary server has no page to link to.
-    if url is None and FlowRunContext.get() and os.environ.get("PREFECT_API_URL"):
-        url = flow_run.ui_url
+    if url is None and (context := FlowRunContext.get()) and context.flow_run and os.environ.get("PREFECT_API_URL"):
+        url = url_for(context.flow_run)
     return tell(store, profile, news, receivers, url)
 
 

@@ -18,7 +18,7 @@ class Word(StrEnum):
     BASELINE_SET = "BaselineSet"
     GATE_PASSED = "GatePassed"
     GATE_FAILED = "GateFailed"
-    INCONCLUSIVE = "Inconclusive"
+    GATE_INCONCLUSIVE = "GateInconclusive"
     DRIFT_ALARM = "DriftAlarm"
     THRESHOLD_MISSED = "ThresholdMissed"
     SUPERSEDED = "Superseded"
@@ -29,12 +29,13 @@ class Word(StrEnum):
     CRASHED = "Crashed"
 
 
-VERDICT_WORDS = {"ship": Word.GATE_PASSED, "shelve": Word.GATE_FAILED, "inconclusive": Word.INCONCLUSIVE}
+VERDICT_WORDS = {"ship": Word.GATE_PASSED, "shelve": Word.GATE_FAILED, "inconclusive": Word.GATE_INCONCLUSIVE}
 FAILURES = {Word.BAD_INPUT, Word.COULD_NOT_MEASURE, Word.JUDGE_CHANGED, Word.CRASHED}
+BAD_FINDINGS = {Word.GATE_FAILED, Word.DRIFT_ALARM, Word.THRESHOLD_MISSED}
 NOT_EVALUATED = {Word.SUPERSEDED, Word.SKIPPED}
 _EXIT_CODES: dict[str, Exit] = {
     **dict.fromkeys((Word.BASELINE_SET, Word.GATE_PASSED), Exit.FINE),
-    **dict.fromkeys((Word.INCONCLUSIVE, Word.SUPERSEDED), Exit.INCONCLUSIVE),
+    **dict.fromkeys((Word.GATE_INCONCLUSIVE, Word.SUPERSEDED), Exit.INCONCLUSIVE),
     Word.GATE_FAILED: Exit.QUALITY_FAILED,
     Word.BAD_INPUT: Exit.BAD_INPUT,
 }

@@ -7,7 +7,7 @@ from pathlib import Path
 from ragmeter.compare.baseline import require_gate_metrics
 from ragmeter.errors import InputError
 from ragmeter.profile import Profile, load_profile
-from ragmeter.run.plan import plan_run
+from ragmeter.run.plan import Plan, plan_run
 from ragmeter.run.records import Options
 from ragmeter.run.services import open_system
 from ragmeter.settings import Access
@@ -22,6 +22,7 @@ _NOT_IN_PREFECT_NAMES = "/%&><"
 class Served:
     path: Path
     profile: Profile
+    categories: tuple[str, ...]
     warning: str | None
 
 
@@ -37,12 +38,15 @@ def check_profiles(paths: Sequence[Path]) -> list[Served]:
             )
         if other := served.get(profile.name):
             raise InputError(f"{other.path} and {path} are both named `{profile.name}`. Change `name` in one.")
-        served[profile.name] = Served(path, profile, _check(path, profile))
+        plan = plan_run(profile, Options())
+        categories = tuple(sorted({case.category for case in plan.dataset.cases if case.category}))
+        served[profile.name] = Served(path, profile, categories, _check(path, plan))
     return list(served.values())
 
 
-def _check(path: Path, profile: Profile) -> str | None:
-    plan = plan_run(profile, Options())
+def _check(path: Path, plan: Plan) -> str | None:
+    """Raises for what is wrong, and returns a warning for what only some runs will trip on."""
+    profile = plan.profile
     require_gate_metrics(plan)
     for section in (profile.judge, profile.embeddings, profile.index):
         if isinstance(section, Access):

@@ -43,7 +43,6 @@ class Rebuild:
     """One flow run of a profile's index-rebuild deployment, and the event behind it."""
 
     flow_run_id: UUID
-    name: str
     created: datetime
     event_id: str
     occurred: datetime

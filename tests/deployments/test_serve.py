@@ -1,0 +1,293 @@
+"""One real `ragmeter serve`, with its own server. Each of its runs costs a process, so the tests share it, in order."""
+
+import base64
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
+from uuid import uuid4
+from zoneinfo import ZoneInfo
+
+import httpx
+import psutil
+import pytest
+
+from doubles.http import Server
+from doubles.judge import JudgeServer
+from doubles.shop import Shop, golden
+from prefect_servers import eventually, free_port, is_up
+
+AUTH = "team:not-for-stores"
+ROWS = 12
+BAD = 13
+ENDED = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
+PROFILE = """
+dataset = "golden.jsonl"
+metrics = ["context_recall"]
+[sut]
+base_url = "{sut.base_url}"
+model = "bot-{{index_version}}"
+api_key_env = "SHOP_KEY"
+[index]
+name = "{index}"
+facts = {{ index_version = "live" }}
+[judge]
+base_url = "{judge.base_url}"
+model = "rules"
+[embeddings]
+base_url = "{judge.base_url}"
+model = "words"
+[schedule]
+cron = "{cron}"
+timezone = "Asia/Tokyo"
+[notify]
+webhook_env = "HOOK_URL"
+"""
+
+
+class Site:
+    """The system answers badly from the index BAD, and holds questions to one named slow until `go` is set."""
+
+    def __init__(self, folder, stack):
+        self.folder, self.home, self.port = folder, folder / ".ragmeter", free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.api = stack.enter_context(
+            httpx.Client(base_url=f"{self.url}/api", auth=tuple(AUTH.split(":")), timeout=60)
+        )
+        self.held, self.go = threading.Event(), threading.Event()
+        self.good, self.bad = Shop(), Shop()
+        self.bad.misses = range(ROWS)
+        self.sut, self.nightly_sut = (stack.enter_context(Server(reply)) for reply in (self._answer, self._answer_once))
+        self.hook = stack.enter_context(Server(lambda _: {}))
+        judge = stack.enter_context(JudgeServer())
+        cases = golden(ROWS)
+        cases[1]["user_input"] = "<b>What</b> | is the ![price](x) of item 1"
+        (folder / "golden.jsonl").write_text("".join(json.dumps(case) + "\n" for case in cases))
+        for name, sut, cron in (("bot", self.sut, "0 2 1 1 *"), ("often", self.nightly_sut, "* * * * *")):
+            sut.base_url = f"{sut.url}/v1"
+            (folder / f"{name}.toml").write_text(PROFILE.format(sut=sut, judge=judge, index=f"{name}[1]", cron=cron))
+        self.profile = folder / "bot.toml"
+        stack.callback(self.go.set)
+
+    def _answer(self, request):
+        if "slow" in request.json["model"]:
+            self.held.set()
+            self.go.wait(240)
+        return (self.bad if str(BAD) in request.json["model"] else self.good).respond(request)
+
+    def _answer_once(self, request):
+        self.api.post(f"/deployments/{self.deployment('monitor', 'often')['id']}/pause_deployment")
+        return self.good.respond(request)
+
+    def start(self, *profiles):
+        own = {name: value for name, value in os.environ.items() if not name.startswith(("RAGMETER", "PREFECT_API"))}
+        secrets = {"SHOP_KEY": "not-for-stores", "HOOK_URL": f"{self.hook.url}/not-for-stores"}
+        command = [
+            sys.executable,
+            "-P",
+            "-m",
+            "ragmeter.cli",
+            "serve",
+            "--port",
+            str(self.port),
+            "--profile",
+            *profiles,
+        ]
+        with (self.folder / "serve.log").open("w") as log:
+            environment = own | secrets | {"PREFECT_SERVER_API_AUTH_STRING": AUTH}
+            self.process = subprocess.Popen(command, cwd=self.folder, env=environment, stdout=log, stderr=log)
+        eventually(lambda: "UI is at" in self.log or self.process.poll() is not None, 300)
+        assert self.process.poll() is None, self.log
+
+    @property
+    def log(self):
+        return (self.folder / "serve.log").read_text()
+
+    @property
+    def notices(self):
+        return [(request.json["state"], request.json["index_version"]) for request in self.hook.requests]
+
+    def deployment(self, flow, profile="bot"):
+        return self.api.get(f"/deployments/name/ragmeter-{flow}/{profile}").json()
+
+    def runs(self, flow, profile="bot"):
+        own = {"deployments": {"id": {"any_": [self.deployment(flow, profile)["id"]]}}}
+        return sorted(self.api.post("/flow_runs/filter", json=own).json(), key=lambda run: run["created"])
+
+    def ended(self, run_id):
+        return eventually(lambda: (run := self.api.get(f"/flow_runs/{run_id}").json())["state_type"] in ENDED and run)
+
+    def post(self, *events):
+        """Posts (payload, occurred) pairs as another program would, and returns the events and their flow runs."""
+        common = {"event": "index.rebuilt", "resource": {"prefect.resource.id": "index.bot[1]"}}
+        body = [common | {"id": str(uuid4()), "occurred": at.isoformat(), "payload": payload} for payload, at in events]
+        self.api.post("/events", json=body).raise_for_status()
+        return body, [eventually(lambda id=event["id"]: self.runs_for(id))[0] for event in body]
+
+    def runs_for(self, event_id):
+        return [run for run in self.runs("index-rebuild") if run["parameters"]["event_id"] == event_id]
+
+
+@pytest.fixture(scope="module")
+def _site(tmp_path_factory):
+    with ExitStack() as stack:
+        site = Site(tmp_path_factory.mktemp("site"), stack)
+        stack.callback(lambda: (site.process.kill(), site.process.wait()))
+        site.start("bot.toml", "often.toml")
+        yield site
+
+
+@pytest.fixture
+def site(_site, monkeypatch):
+    monkeypatch.setenv("RAGMETER_HOME", str(_site.home))
+    monkeypatch.setenv("PREFECT_API_AUTH_STRING", AUTH)
+    return _site
+
+
+def stored(ragmeter, flow_run):
+    shown = ragmeter("show", flow_run["labels"]["ragmeter.run-id"], "--json").json
+    assert (shown["status"], shown["provenance"]["flow_run_id"]) == ("completed", flow_run["id"])
+    return shown
+
+
+def now():
+    return datetime.now(UTC)
+
+
+def test_it_says_what_it_serves_behind_a_password_and_keeps_the_ui_at_home(site, ragmeter):
+    assert f"Prefect's UI is at {site.url}" in site.log
+    assert site.deployment("manual")["parameters"] == {"profile": str(site.profile), "home": str(site.home)}
+    assert "ragmeter-index-rebuild/often" in site.log
+    assert httpx.post(f"{site.url}/api/deployments/filter").status_code == 401
+    page = httpx.get(site.url, headers={"accept": "text/html"}, follow_redirects=True)
+    assert "<title>Prefect" in page.text
+    assert page.headers["content-security-policy"].startswith("default-src 'self'")
+    asked = {"origin": "http://127.0.0.1:1", "access-control-request-method": "POST"}
+    assert "access-control-allow-origin" not in httpx.options(f"{site.url}/api/flows/", headers=asked).headers
+    assert site.api.get("/admin/settings").json()["server"]["analytics_enabled"] is False
+    assert (site.home / "prefect" / "prefect.db").exists()
+
+
+def test_a_second_serve_on_one_home_is_refused(site, ragmeter, write_profile):
+    ran = ragmeter("serve", "--profile", write_profile([{"user_input": "Why?", "response": "So."}]), "--port", 0)
+    assert (ran.code, "Another `ragmeter serve`" in ran.err) == (2, True)
+
+
+def test_a_first_rebuild_with_no_version_becomes_the_baseline_and_its_payload_stays_data(site, ragmeter):
+    facts = {
+        "document_count": 12,
+        "note": "{{ 6 * 7 }} {question}",
+        "nested": {"__prefect_kind": "jinja", "template": "{{ 6 * 7 }}"},
+    }
+    _, [run] = site.post((facts, now()))
+    run = site.ended(run["id"])
+    assert (run["state_name"], run["name"]) == ("BaselineSet", "index with no version")
+    shown = stored(ragmeter, run)
+    assert shown["provenance"]["index"] == facts | {"index_version": "live"}
+    assert {request.json["model"] for request in site.sut.requests} == {"bot-live"}
+    assert ragmeter("show", "baseline", "--json").json["run_id"] == shown["run_id"]
+
+
+def test_of_five_events_the_latest_is_evaluated_and_repeats_start_nothing(site, ragmeter, monkeypatch, tmp_path):
+    soon = now() + timedelta(hours=1)
+    events, runs = site.post(*(({"version": number}, soon + timedelta(seconds=number)) for number in (11, BAD, 10, 12)))
+    site.api.post("/events", json=events)
+
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setenv("RAGMETER_HOME", str(tmp_path / "indexer"))
+        elsewhere.setenv("PREFECT_API_URL", f"{site.url}/api")
+        overtaken, repeated = (
+            ragmeter("trigger", "--profile", site.profile, "--index-version", version, "--wait", "--json")
+            for version in (9, BAD)
+        )
+    assert (overtaken.code, overtaken.json["state"], overtaken.json["run_id"]) == (3, "Superseded", None)
+    assert (repeated.code, repeated.json["verdict"], repeated.json["repeated"]) == (1, "shelve", True)
+    assert not (tmp_path / "indexer").exists()
+
+    runs = [site.ended(run["id"]) for run in runs]
+    assert [run["state_name"] for run in runs] == ["Superseded", "GateFailed", "Superseded", "Superseded"]
+    assert (runs[1]["state_type"], runs[1]["name"]) == ("COMPLETED", "⚠ index 13")
+    assert stored(ragmeter, runs[1])["index_version"] == "13"
+    assert {request.json["model"] for request in site.sut.requests} == {"bot-live", "bot-13"}
+    assert len(site.runs("index-rebuild")) == 1 + 5
+    assert site.notices == [("GateFailed", "13")]
+    assert site.hook.requests[0].json["url"] == repeated.json["url"] == f"{site.url}/runs/flow-run/{runs[1]['id']}"
+    for run in runs:  # or events from the future would supersede those of later tests
+        site.api.delete(f"/flow_runs/{run['id']}")
+
+
+def test_a_run_takes_the_parameters_of_the_form(site, ragmeter):
+    deployment = site.deployment("manual")
+    fields = deployment["parameter_openapi_schema"]["properties"]
+    assert all(field["description"] and field["type"] for field in fields.values())
+    assert "faithfulness" in fields["metrics"]["items"]["enum"]
+    create = f"/deployments/{deployment['id']}/create_flow_run"
+    assert site.api.post(create, json={"parameters": {"sample_size": "many"}}).status_code == 409
+    assert site.api.post(create, json={"parameters": {"home": "/elsewhere"}}).status_code == 409
+
+    given = {"label": "{a} try", "dataset": "golden.jsonl", "metrics": ["context_recall", "faithfulness"]}
+    given |= {"categories": ["tools"], "sample_size": 6, "baseline": "baseline"}
+    run = site.ended(site.api.post(create, json={"parameters": given}).json()["id"])
+    assert (run["state_name"], run["name"]) == ("GateInconclusive", "{a} try")
+    shown = stored(ragmeter, run)
+    assert (shown["label"], [row["category"] for row in shown["rows"]]) == ("{a} try", ["tools"] * 6)
+    assert shown["metrics"]["faithfulness"]["scored"] == 6
+    found = site.api.post("/artifacts/filter", json={"flow_runs": {"id": {"any_": [run["id"]]}}}).json()
+    artifacts = {artifact["key"]: artifact["data"] for artifact in found}
+    assert artifacts.keys() >= {"progress-bot", "summary-bot", "comparison-bot", "worst-rows-bot"}
+    assert r"| \<b\>What\</b\> \| is the \!\[price\](x) of item 1 |" in artifacts["worst-rows-bot"]
+
+
+def test_the_schedule_starts_a_monitored_run_in_the_profiles_time_zone(site, ragmeter):
+    [run, *_] = eventually(lambda: [run for run in site.runs("monitor", "often") if run["state_type"] == "COMPLETED"])
+    assert run["auto_scheduled"]
+    assert stored(ragmeter, run)["monitored"]
+    due = datetime.fromisoformat(eventually(lambda: site.runs("monitor"))[0]["expected_start_time"])
+    assert f"{due.astimezone(ZoneInfo('Asia/Tokyo')):%m-%d %H:%M}" == "01-01 02:00"
+
+
+def test_after_kill_9_nothing_lives_on_and_the_next_start_finishes_the_work(site, ragmeter):
+    trigger = ("trigger", "--profile", site.profile, "--index-version", "slow", "--fact", "shards=2", "--json")
+    cut_off = ragmeter(*trigger).json["flow_run_id"]
+    assert site.held.wait(120)
+    impatient = ragmeter(*trigger, "--wait", "--timeout", 0)
+    assert (impatient.code, impatient.json["state"], impatient.json["verdict"]) == (4, "Running", None)
+
+    site.process.send_signal(signal.SIGSTOP)
+    missed = {"start_time": (now() - timedelta(days=3 * 366)).isoformat(), "end_time": now().isoformat()}
+    site.api.post(f"/deployments/{site.deployment('monitor')['id']}/schedule", json=missed).raise_for_status()
+    children = psutil.Process(site.process.pid).children(recursive=True)
+    assert len(children) >= 2
+    site.process.kill()
+    site.process.wait()
+    eventually(lambda: not any(one.is_running() and one.status() != psutil.STATUS_ZOMBIE for one in children), 30)
+    refused = ragmeter(*trigger)
+    assert (refused.code, "Start `ragmeter serve`" in refused.err) == (4, True)
+
+    site.go.set()
+    site.start("bot.toml")
+    assert site.ended(cut_off)["state_name"] == "Crashed"
+    ran = ragmeter(*trigger, "--wait")
+    assert (ran.code, ran.json["verdict"], ran.json["repeated"]) == (0, "ship", True)
+    assert ragmeter("show", ran.json["run_id"], "--json").json["provenance"]["index"]["shards"] == 2
+    assert ragmeter("show", "baseline", "--json").json["index_version"] is None  # shipping does not move it
+    assert site.notices[-1][0] == "Crashed"
+    past = [run for run in site.runs("monitor") if datetime.fromisoformat(run["expected_start_time"]) < now()]
+    assert len(past) >= 3
+    states = sorted(site.ended(run["id"])["state_name"] for run in past)
+    assert states == ["Completed", *["Skipped"] * (len(past) - 1)]
+    unserved = ragmeter("trigger", "--profile", site.folder / "often.toml", "--index-version", "v1")
+    assert (unserved.code, "paused" in unserved.err) == (4, True)
+
+
+def test_it_stops_cleanly_and_has_kept_no_secret(site):
+    site.process.terminate()
+    assert site.process.wait(90) == 0
+    assert not is_up(f"{site.url}/api")
+    assert "Traceback" not in site.log
+    for secret in (b"not-for-stores", base64.b64encode(AUTH.encode())):
+        assert not [path for path in site.folder.rglob("*") if path.is_file() and secret in path.read_bytes()]
