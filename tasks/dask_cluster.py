@@ -7,7 +7,6 @@ from contextvars import copy_context
 from importlib.metadata import version
 from typing import Any
 
-import distributed
 from prefect.context import TaskRunContext
 from prefect.settings import PREFECT_API_URL
 from prefect_dask import PrefectDaskClient
@@ -70,7 +69,7 @@ class Cluster:
         try:
             while not future.done():
                 try:
-                    distributed.wait(future, _SECONDS_BETWEEN_LOOKS)
+                    return future.result(_SECONDS_BETWEEN_LOOKS)
                 except TimeoutError:
                     self._wait_for_workers()
             return future.result()

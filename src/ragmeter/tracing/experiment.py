@@ -105,11 +105,10 @@ class Experiment:
 
     def _steps(self, row: Row) -> Iterator["_Step"]:
         case, answer = row.case, row.answer
-        asking = None
-        if self._asked and answer.started_at is not None:
-            asking = (answer.started_at, answer.started_at + (answer.latency or 0))
+        asked_at = answer.started_at if self._asked else None
+        asking = None if asked_at is None or answer.latency is None else (asked_at, asked_at + answer.latency)
         whole = _covering([*filter(None, [asking]), *map(_period, row.calls)])
-        start = whole[0] if whole else self._run.started_at.timestamp()
+        start = asked_at or (whole[0] if whole else self._run.started_at.timestamp())
         end = asking[1] if asking else start
         turns = [*(turn.model_dump() for turn in case.history), {"role": "user", "content": case.user_input}]
         exchange: Attributes = {

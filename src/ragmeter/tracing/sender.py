@@ -80,7 +80,7 @@ class Sender:
             lost = {item for item, mark in marks.items() if abs(asked_at - mark.since) >= INGESTION_LAG}
         except LangfuseError as error:
             if not error.unsupported:
-                self._stop(str(error))
+                self.stopped, self.problem = True, str(error)
                 return
             # With no way to ask, a possible copy is better than a possible loss. A certain copy is not.
             known, lost = {item for item, mark in marks.items() if mark.state == "mixed"}, set(marks)
@@ -105,11 +105,7 @@ class Sender:
 
     async def _narrow_down(self, batch: list[Item], error: LangfuseError) -> None:
         """Halves a batch that was turned down, until the item at fault stands alone."""
-        line = self._line
-        if self.kind == "score" and error.status in _INVALID and line.takes_arrays is None:
-            line.takes_arrays = False
-            await self._send_singly(batch)
-        elif len(batch) > 1:
+        if len(batch) > 1:
             halves = (batch[: len(batch) // 2], batch[len(batch) // 2 :])
             for half, failure in [(half, await self._try(half)) for half in halves]:
                 if failure:
@@ -126,22 +122,30 @@ class Sender:
             self._failures += 1
             self.stopped |= self._failures >= _FAILURES_TO_STOP
 
-    async def _send_singly(self, batch: list[Item]) -> None:
-        async with asyncio.TaskGroup() as group:
-            for item in batch:
-                group.create_task(self._send_batch([item]))
-
     async def _try(self, batch: list[Item]) -> LangfuseError | None:
         """The error, if something in the batch may be its cause."""
-        if self.kind == "score" and self._line.takes_arrays is False and len(batch) > 1:
-            await self._send_singly(batch)
-            return None
+        line = self._line
+        if self.kind == "span" or line.takes_arrays is not False:
+            error = await self._post_patiently(batch, alone=False)
+            if self.kind == "span" or line.takes_arrays or not (error and error.status in _INVALID):
+                return error
+            line.takes_arrays = False
+        async with asyncio.TaskGroup() as group:
+            for item in batch:
+                group.create_task(self._send_alone(item))
+        return None
+
+    async def _send_alone(self, score: Item) -> None:
+        if error := await self._post_patiently([score], alone=True):
+            self._note_failure(score, error)
+
+    async def _post_patiently(self, batch: list[Item], *, alone: bool) -> LangfuseError | None:
         attempt = 0
         async with self._line.slots:
             while not self.stopped and self._line.has_time():
                 await asyncio.sleep(self._line.paused_until - time.monotonic())
                 try:
-                    await self._post(batch)
+                    await self._post(batch, alone)
                     break
                 except LangfuseError as error:
                     if error.status in (*_INVALID, _TOO_LARGE, _BROKE):
@@ -155,12 +159,12 @@ class Sender:
                     attempt += 1
         return None
 
-    async def _post(self, batch: list[Item]) -> None:
+    async def _post(self, batch: list[Item], alone: bool) -> None:
         ids = [item.id for item in batch]
         self._outbox.mark(ids, "in_doubt")  # which stays true if this process is killed
         started = time.monotonic()
         try:
-            rejected, why = await self._request(batch)
+            rejected, why = await self._request(batch, alone)
         except LangfuseError as error:
             self._outbox.mark(ids, "in_doubt" if error.in_doubt else None)
             raise
@@ -177,15 +181,12 @@ class Sender:
             self._outbox.mark(ids, "mixed" if rejected else "sent")
             self._server_takes_any, self._failures = True, 0
 
-    async def _request(self, batch: list[Item]) -> Rejection:
+    async def _request(self, batch: list[Item], alone: bool) -> Rejection:
         line = self._line
         if self.kind == "span":
             return await line.api.post_spans(spans_request(batch))
-        if line.takes_arrays is False and len(batch) == 1:
+        if alone:
             return await line.api.post_scores(batch[0].body)
         rejection = await line.api.post_scores(b"[" + b",".join(item.body for item in batch) + b"]")
         line.takes_arrays = True
         return rejection
-
-    def _stop(self, problem: str) -> None:
-        self.stopped, self.problem = True, problem

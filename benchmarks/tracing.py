@@ -1,0 +1,187 @@
+"""Checks that a loopback Langfuse gets each span and score of a large run once, and times how long the run is held up.
+
+python benchmarks/tracing.py [--rows 1000] [--spec openapi.yml]
+
+With Langfuse's OpenAPI file, every request and the receiver's replies are also checked against it.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+
+import jsonschema
+import yaml
+from google.protobuf.json_format import MessageToDict
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from doubles.judge import JudgeServer
+from doubles.langfuse import KEYS, LangfuseServer, query, route
+from doubles.rows import peer_rows
+from doubles.shop import session_for
+from doubles.sut import SutServer
+from ragmeter.profile import load_profile
+from ragmeter.store.deliveries import undelivered_runs
+from ragmeter.store.store import Store
+from ragmeter.tracing.after_run import send_traces
+from ragmeter.tracing.delivery import Courier
+
+LONGEST_HOLD_UP = 10  # seconds
+
+
+def make_run(folder, size, url):
+    rows = peer_rows(size)
+    fields = ("response", "retrieved_contexts")
+    answers = {row["user_input"]: {name: row.pop(name) for name in fields} for row in rows}
+    (folder / "golden.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    with SutServer(answers) as system, JudgeServer(keep_requests=False) as judge:
+        (folder / "bot.toml").write_text(
+            f'dataset = "golden.jsonl"\n[sut]\nbase_url = "{system.base_url}"\nmodel = "bot"\n'
+            f'[judge]\nbase_url = "{judge.base_url}"\nmodel = "rules"\n'
+            f'[embeddings]\nbase_url = "{judge.base_url}"\nmodel = "words"\n[langfuse]\nbase_url = "{url}"\n'
+        )
+        with session_for(folder / "bot.toml") as session:
+            session.evaluate()
+    return session
+
+
+def expected(session):
+    """Counted from the rows: question, sut, retrieval and answer, a span for each metric and call, and the scores."""
+    spans = sum(4 + len(row.scores) - 1 + len(row.calls) for row in session.rows)
+    scores = sum(1 + sum(score.value is not None for score in row.scores.values()) for row in session.rows)
+    return spans, scores + sum(metric.mean is not None for metric in session.run.summary.metrics.values())
+
+
+def plain(server):
+    pass
+
+
+def slow(server):
+    server.latency = 1
+
+
+def down(server):
+    server.__exit__()
+
+
+def down_halfway(server):
+    def fail(request):
+        if len(server.requests) == 6:
+            threading.Thread(target=server.__exit__).start()
+
+    server.fault = fail
+
+
+def never_acknowledges(server):
+    server.after = lambda request: time.sleep(2 * LONGEST_HOLD_UP)
+
+
+def refuses_arrays(server):
+    server.arrays = False
+
+
+def try_case(case, session, folder, port):
+    store = Store(shutil.copytree(session.store.home, folder / case.__name__))
+    ending = SimpleNamespace(plan=session.plan, run=session.run, store=store, remarks=[])
+    with LangfuseServer(port=port) as first:
+        case(first)
+        started = time.monotonic()
+        send_traces(ending)
+        held = time.monotonic() - started
+    with LangfuseServer(port=port, arrays=first.arrays) as second:
+        second.spans, second.scores = first.spans, first.scores
+        with store.reading() as db:
+            runs = undelivered_runs(db, "bot")
+        deliveries = Courier(store, load_profile(folder / "bot.toml").langfuse).deliver(runs)
+    once = set(second.copies) == {1} and (len(second.spans), len(second.scores)) == expected(session)
+    good = once and all(delivery.finished for delivery in deliveries)
+    requests = [*first.requests, *second.requests]
+    cells = (
+        case.__name__.replace("_", " "),
+        f"{held:.1f} s",
+        "yes" if runs else "no",
+        len(requests),
+        "yes" if good else "NO",
+    )
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+    return good and held <= LONGEST_HOLD_UP, [(second, request) for request in requests]
+
+
+def with_nulls(schema):
+    """OpenAPI 3.0's `nullable`, as JSON Schema."""
+    if isinstance(schema, list):
+        return [with_nulls(part) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    converted = {key: with_nulls(value) for key, value in schema.items()}
+    return {"anyOf": [converted, {"type": "null"}]} if schema.get("nullable") is True else converted
+
+
+def otlp_as_json(body):
+    """OTLP's JSON differs from protobuf's in that ids are in hex."""
+    request = ExportTraceServiceRequest.FromString(body)
+    shown = MessageToDict(request, use_integers_for_enums=True)
+    for span, fields in zip(
+        request.resource_spans[0].scope_spans[0].spans, shown["resourceSpans"][0]["scopeSpans"][0]["spans"], strict=True
+    ):
+        fields |= {"traceId": span.trace_id.hex(), "spanId": span.span_id.hex()}
+        if span.parent_span_id:
+            fields["parentSpanId"] = span.parent_span_id.hex()
+    return shown
+
+
+def check_against(spec_path, exchanges):
+    """An array of scores is checked score by score, since a server that takes only one has no schema for it."""
+    spec = yaml.safe_load(spec_path.read_text(encoding="utf-8"))
+    components = with_nulls(spec["components"])
+
+    def validate(value, content):
+        schema = content["content"]["application/json"]["schema"] | {"components": components}
+        jsonschema.Draft7Validator(schema).validate(value)
+
+    distinct = {(request.path, request.body): (server, request) for server, request in exchanges}
+    for server, request in distinct.values():
+        operation = spec["paths"][f"/api/public/{route(request)}"][request.method.lower()]
+        unknown = query(request).keys() - {parameter["name"] for parameter in operation["parameters"]}
+        assert not unknown, (request.path, unknown)
+        if route(request) == "otel/v1/traces":
+            validate(otlp_as_json(request.body), operation["requestBody"])
+        elif request.method == "POST":
+            for score in request.json if isinstance(request.json, list) else [request.json]:
+                validate(score, operation["requestBody"])
+        elif route(request) != "v3/scores":
+            validate(server.respond(request), operation["responses"]["200"])
+    print(f"{len(distinct):,} distinct requests fit {spec_path.name}.")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=1000)
+    parser.add_argument("--spec", type=Path)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        os.environ |= KEYS | {"RAGMETER_HOME": str(folder / "home")}
+        with LangfuseServer() as placeholder:
+            session = make_run(folder, arguments.rows, placeholder.url)
+        print("{:,} rows, {:,} spans, {:,} scores\n".format(arguments.rows, *expected(session)))
+        print("| Server | Run held up | Left for sync | Requests | Each item once |\n|---|---|---|---|---|")
+        cases = (plain, slow, down, down_halfway, never_acknowledges, refuses_arrays)
+        results = {case: try_case(case, session, folder, placeholder.port) for case in cases}
+        if arguments.spec:
+            check_against(
+                arguments.spec, results[plain][1] + results[never_acknowledges][1] + results[refuses_arrays][1]
+            )
+    sys.exit(not all(good for good, _ in results.values()))
+
+
+if __name__ == "__main__":
+    main()
