@@ -15,7 +15,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from ragmeter.demo.corpus import read_corpus
+from ragmeter.dataset.corpus import read_corpus
 from ragmeter.demo.index import CHUNKS_PER_ANSWER, Index
 from ragmeter.demo.profile import profile_text
 from ragmeter.demo.server import DemoServer

@@ -1,4 +1,4 @@
-"""Prints comparisons and drift reports."""
+"""Prints comparisons, drift reports and other blocks of sentences and tables."""
 
 from collections.abc import Iterable
 
@@ -33,7 +33,11 @@ def print_decisions(comparison: Comparison | None, drift: DriftReport | None) ->
 
 
 def _print(title: str, code: Exit, blocks: Iterable[Block]) -> None:
-    say(title, _STYLES.get(code, "bold yellow"))
+    print_blocks(title, _STYLES.get(code, "bold yellow"), blocks)
+
+
+def print_blocks(title: str, style: str, blocks: Iterable[Block]) -> None:
+    say(title, style)
     after_table = False
     for block in blocks:
         if after_table or not isinstance(block, str):

@@ -1,21 +1,19 @@
 """The commands that measure the judge: label and calibrate."""
 
 from collections import Counter
-from collections.abc import Iterable
-from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ragmeter.cli.blocks import print_blocks
 from ragmeter.cli.options import AsJson, Columns, Metrics, RunName, Sheet, names, reading
-from ragmeter.cli.output import print_json, print_table, say, showing_progress, warn
+from ragmeter.cli.output import print_json, say, showing_progress, warn
 from ragmeter.errors import InputError
 from ragmeter.text import count
 
 if TYPE_CHECKING:
     from ragmeter.calibration.records import CalibrationReport, Labeller
-    from ragmeter.report.blocks import Block
     from ragmeter.run.records import Run
     from ragmeter.store.store import Store
 
@@ -133,20 +131,9 @@ def _print_report(report: "CalibrationReport") -> None:
 
     for judge in report.judges:
         for title, blocks in wording.sections(judge):
-            _print_section(title, "bold", blocks)
+            print_blocks(title, "bold", blocks)
             say()
         for note in judge.notes:
             say(f"Note: {note}\n", "yellow")
     colour = {"clears": "green", "misses": "red", None: ""}.get(report.standing, "yellow")
-    _print_section(wording.headline(report), f"bold {colour}", wording.summary_blocks(report))
-
-
-def _print_section(title: str, style: str, blocks: "Iterable[Block]") -> None:
-    say(title, style)
-    for before, block in pairwise(["", *blocks]):
-        if not (isinstance(before, str) and isinstance(block, str)):
-            say()
-        if isinstance(block, str):
-            say(block)
-        else:
-            print_table(block.columns, block.rows, numeric=block.numeric)
+    print_blocks(wording.headline(report), f"bold {colour}", wording.summary_blocks(report))

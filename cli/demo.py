@@ -83,7 +83,7 @@ def _evaluate(fault: Fault, as_json: bool) -> None:
 
 
 def _serve(fault: Fault | None, port: int, corpus: Path | None, embedding_model: str, as_json: bool) -> None:
-    from ragmeter.demo.corpus import read_corpus
+    from ragmeter.dataset.corpus import read_corpus
     from ragmeter.demo.index import Index
     from ragmeter.demo.profile import profile_text
     from ragmeter.demo.python_reference import GOLDEN_SET, python_reference

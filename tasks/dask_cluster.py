@@ -12,6 +12,7 @@ from prefect.settings import PREFECT_API_URL
 from prefect_dask import PrefectDaskClient
 
 from ragmeter.errors import CannotMeasure, RagmeterError
+from ragmeter.judge.interface import Model
 from ragmeter.tasks.dask_worker import Order, Served, Share, get_ready, judge_on_worker, release
 from ragmeter.text import shorten
 
@@ -39,9 +40,9 @@ class Cluster:
             self._client.close()
             raise
 
-    def get_ready(self, share: Share, *, load: bool) -> None:
+    def get_ready(self, share: Share, *, models: set[Model]) -> None:
         """Has every worker check its secrets and load its models, all at once."""
-        arguments = (share, version("ragmeter"), PREFECT_API_URL.value(), load)
+        arguments = (share, version("ragmeter"), PREFECT_API_URL.value(), models)
         checks = {
             worker: self._client.submit(get_ready, *arguments, workers=[worker], allow_other_workers=True, pure=False)
             for worker in self.workers

@@ -24,7 +24,7 @@ from ragmeter.judge.panel import Panel, _share_limits, bare_embedder, bare_judge
 from ragmeter.judge.settings import EmbeddingsSettings, JudgeSettings
 from ragmeter.records import Call
 from ragmeter.run.plan import Plan
-from ragmeter.run.services import needs_judge
+from ragmeter.run.services import needed_models
 from ragmeter.settings import Endpoint
 from ragmeter.tasks.dask_cluster import Cluster
 from ragmeter.tasks.dask_worker import Job, Order, Share
@@ -48,7 +48,7 @@ class DaskPanel(Panel):
         self._run = uuid4().hex
         shares = _shares(self._run, judge, embeddings, len(self._cluster.workers))
         try:
-            self._cluster.get_ready(shares[0], load=needs_judge(plan))
+            self._cluster.get_ready(shares[0], needed_models(plan))
         except BaseException:
             self._cluster.close(self._run)
             raise

@@ -13,7 +13,7 @@ from pydantic import JsonValue
 
 from ragmeter.concurrency import LoopThread
 from ragmeter.errors import CannotMeasure, InputError, JudgeFailure, RagmeterError
-from ragmeter.judge.interface import Request, listening
+from ragmeter.judge.interface import Model, Request, listening
 from ragmeter.judge.panel import open_panel
 from ragmeter.judge.settings import EmbeddingsSettings, JudgeSettings
 from ragmeter.records import Call
@@ -113,7 +113,7 @@ def judge_on_worker(order: Order) -> Served:
     return serve(order)
 
 
-def get_ready(share: Share, flow_version: str, prefect_url: str | None, load: bool) -> RagmeterError | None:
+def get_ready(share: Share, flow_version: str, prefect_url: str | None, models: set[Model]) -> RagmeterError | None:
     """Runs on every worker before the run starts. The error, if the worker cannot do its part."""
     if (own := version("ragmeter")) != flow_version:
         return InputError(f"It has ragmeter {own}, and this machine has {flow_version}. Install the same on both.")
@@ -126,8 +126,7 @@ def get_ready(share: Share, flow_version: str, prefect_url: str | None, load: bo
         )
     panel = open_panel(share.judge, share.embeddings, cache=None)
     try:
-        if load:
-            panel.prepare()
+        panel.prepare(models)
     except RagmeterError as error:
         return _portable(error)
     finally:

@@ -2,7 +2,7 @@ import httpx
 import openai
 import pytest
 
-from ragmeter.demo.corpus import Document
+from ragmeter.dataset.corpus import Document
 from ragmeter.demo.faults import OTHER_EMBEDDING_MODEL, Fault
 from ragmeter.demo.generators import REFUSAL
 from ragmeter.demo.index import Index

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pypdf import PdfWriter
 from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
-from ragmeter.demo.corpus import Document
+from ragmeter.dataset.corpus import Document
 from ragmeter.generate.documents import read_library
 from ragmeter.generate.passages import PASSAGE_CHARACTERS, Passages, passages_of
 

@@ -111,3 +111,11 @@ def test_retrieval_is_scored_from_a_file_with_no_answers(score_rows):
 
 def test_a_lone_answer_column_is_the_systems_when_scoring(score_rows):
     assert score_rows([{"answer": A}], ["answer_relevancy"]).rows[0].response == A
+
+
+def test_only_the_models_that_were_asked_for_must_be_there(score_rows, tmp_path):
+    no_model = {"model": str(tmp_path)}
+    [row] = score_rows([GOOD | {"rephrased_query": "open ports"}], ["faithfulness"], embeddings=no_model).rows
+    assert (values(row)["faithfulness"], values(row)["rephrase_fidelity"]) == (1, "not_applicable")
+    with pytest.raises(InputError, match=tmp_path.name):
+        score_rows([GOOD], ["answer_relevancy"], embeddings=no_model)

@@ -87,7 +87,7 @@ def _plan(profile: Profile, subject: Subject, cases: Sequence[Case], metrics: Se
 
 
 def _names(plan: Plan) -> list[str]:
-    return [metric.name for metric in plan.metrics if metric.uses_models]
+    return [metric.name for metric in plan.metrics if metric.models]
 
 
 def _judge(plan: Plan, store: Store, *, cache: bool) -> Judged:

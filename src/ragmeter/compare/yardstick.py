@@ -39,7 +39,7 @@ def yardstick(provenance: Provenance, metric: str) -> dict[str, JsonValue]:
 
 def _uses_models(provenance: Provenance, metric: str) -> bool:
     if known := built_in(metric):
-        return known.uses_models
+        return bool(known.models)
     customs = provenance.profile.get("custom")
     custom = customs.get(metric) if isinstance(customs, dict) else None
     return not (isinstance(custom, dict) and custom.get("function"))

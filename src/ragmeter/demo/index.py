@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ragmeter.demo.corpus import Document, chunks_of
+from ragmeter.dataset.corpus import Document
+from ragmeter.demo.chunks import chunks_of
 from ragmeter.judge.embedded.embedder import LocalEmbedder
 from ragmeter.run.progress import Progress
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from pathlib import Path
 
-from ragmeter.demo.corpus import Document
+from ragmeter.dataset.corpus import Document
 
 GOLDEN_SET = Path(__file__).with_name("golden.jsonl")
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ragmeter.dataset.corpus import Document, read_corpus
 from ragmeter.dataset.review import read_document_ids
-from ragmeter.demo.corpus import Document, read_corpus
 from ragmeter.generate.extraction import READERS, Extracted, Unreadable
 from ragmeter.text import encodable, shorten
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 from ragmeter.dataset.cases import derived_id
+from ragmeter.dataset.corpus import Document
 from ragmeter.dataset.duplicates import find_duplicates
-from ragmeter.demo.corpus import Document
 from ragmeter.errors import JudgeFailure
 from ragmeter.generate.ledger import Ledger
 from ragmeter.generate.passages import Passages

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
-from ragmeter.demo.corpus import Document
+from ragmeter.dataset.corpus import Document
 from ragmeter.sentences import split_sentences
 from ragmeter.text import digest
 

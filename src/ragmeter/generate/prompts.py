@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from ragmeter.demo.corpus import Document
+from ragmeter.dataset.corpus import Document
 from ragmeter.judge.llm.parsing import Object, Unusable
 from ragmeter.judge.llm.prompts import TEXT, Prompt, record
 from ragmeter.records import Record

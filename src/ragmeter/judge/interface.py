@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, ClassVar, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Generic, Literal, Protocol, TypeVar
 
 from pydantic import JsonValue
 
@@ -12,6 +12,9 @@ from ragmeter.records import Call, Record, Turn, Verdict
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
+
+Model = Literal["judge", "embeddings"]
+BOTH_MODELS: tuple[Model, ...] = ("judge", "embeddings")
 
 
 class Claims(Record):

@@ -1,12 +1,12 @@
 """Builds the judges and the embedder that a profile asks for, behind one cache."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from pydantic import JsonValue
 
 from ragmeter.judge.cache import Cache, CachedEmbedder, CachedJudge, Memo
-from ragmeter.judge.interface import Embedder, Judge
+from ragmeter.judge.interface import BOTH_MODELS, Embedder, Judge, Model
 from ragmeter.judge.llm.chat import Chat
 from ragmeter.judge.llm.embedder import RemoteEmbedder
 from ragmeter.judge.llm.judge import LlmJudge
@@ -89,11 +89,12 @@ class Panel:
             "epoch": epoch,
         }
 
-    def prepare(self) -> None:
+    def prepare(self, models: Collection[Model] = BOTH_MODELS) -> None:
         """Blocks until the panel is ready: its secrets are set, its local models loaded and its cache readable."""
         self._cache.get("")
         for part in self._bare:
-            if load := getattr(part, "load", None):
+            kind = "embeddings" if part is self._bare[-1] else "judge"
+            if kind in models and (load := getattr(part, "load", None)):
                 load()
 
     def facts(self) -> dict[str, JsonValue]:

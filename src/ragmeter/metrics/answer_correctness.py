@@ -2,6 +2,7 @@
 
 from ragmeter.concurrency import together
 from ragmeter.judge.evidence import Evidence
+from ragmeter.judge.interface import BOTH_MODELS
 from ragmeter.metrics.metric import DECLINED, Metric, best
 from ragmeter.metrics.settings import ScoringSettings
 from ragmeter.records import Score
@@ -46,4 +47,4 @@ async def _score(evidence: Evidence, settings: ScoringSettings) -> Score:
     return best(await evidence.for_each_reference(lambda reference: _against(reference, evidence, settings)))
 
 
-ANSWER_CORRECTNESS = Metric("answer_correctness", _score, needs=("reference",))
+ANSWER_CORRECTNESS = Metric("answer_correctness", _score, needs=("reference",), models=BOTH_MODELS)

@@ -3,6 +3,7 @@
 from statistics import fmean
 
 from ragmeter.judge.evidence import Evidence
+from ragmeter.judge.interface import BOTH_MODELS
 from ragmeter.metrics.conversation import readings
 from ragmeter.metrics.metric import DECLINED, Metric
 from ragmeter.metrics.settings import ScoringSettings
@@ -21,4 +22,4 @@ async def _score(evidence: Evidence, _: ScoringSettings) -> Score:
     return Score.of(fmean(cosines), reason, questions=list(found.questions), cosines=list(cosines))
 
 
-ANSWER_RELEVANCY = Metric("answer_relevancy", _score)
+ANSWER_RELEVANCY = Metric("answer_relevancy", _score, models=BOTH_MODELS)

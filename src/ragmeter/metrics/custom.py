@@ -50,7 +50,7 @@ def _from_function(name: str, custom: CustomMetricSettings, place: str) -> Metri
     source = getattr(inspect.getmodule(function), "__file__", None)
     content = Path(source).read_bytes().replace(b"\r\n", b"\n").hex() if source else None
     version = digest([place.rpartition(":")[2], content, custom.uses], 8)
-    return Metric(name, score, custom.uses, version, custom.lower_is_better, uses_models=False)
+    return Metric(name, score, custom.uses, version, custom.lower_is_better, models=())
 
 
 def _as_score(result: Any) -> Score:

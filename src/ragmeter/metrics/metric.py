@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ragmeter.judge.evidence import Evidence, Verdicts, supported_share
+from ragmeter.judge.interface import Model
 from ragmeter.metrics.settings import ScoringSettings
 from ragmeter.records import Score
 
@@ -21,7 +22,7 @@ class Metric:
     needs: tuple[Input, ...] = ()  # without one of them a row is not applicable, and `score` is not called
     version: str = "1"  # change it when scores change, so that older runs are not compared with newer
     lower_is_better: bool = False
-    uses_models: bool = True
+    models: tuple[Model, ...] = ("judge",)  # only these are loaded, or need to be reachable
     reads_response: bool = True
 
 

@@ -44,4 +44,4 @@ def ranking_metric(name: str) -> Metric | None:
         reason = f"{len(ranks)} of {len(expected)} expected documents found{where}."
         return Score.of(formula(ranks, len(expected), cut or len(documents)), reason, ranks=list(ranks))
 
-    return Metric(name, score, needs=("expected_ids", "retrieved_ids"), uses_models=False, reads_response=False)
+    return Metric(name, score, needs=("expected_ids", "retrieved_ids"), models=(), reads_response=False)

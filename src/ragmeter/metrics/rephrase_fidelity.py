@@ -53,4 +53,6 @@ async def _score(evidence: Evidence, _: ScoringSettings) -> Score:
     return Score.of(meaning * share, reason, meaning=meaning, query_share=share)
 
 
-REPHRASE_FIDELITY = Metric("rephrase_fidelity", _score, needs=("rephrased_query",), reads_response=False)
+REPHRASE_FIDELITY = Metric(
+    "rephrase_fidelity", _score, needs=("rephrased_query",), models=("embeddings",), reads_response=False
+)

@@ -38,7 +38,7 @@ def estimate_run(plan: Plan, store: Store) -> Estimate:
         plan, assumption = _with_stand_in_answers(plan, store)
         notes.append(assumption)
     # Users' own functions could do anything, and make no call that can be counted.
-    plan = replace(plan, metrics=tuple(metric for metric in plan.metrics if metric.uses_models))
+    plan = replace(plan, metrics=tuple(metric for metric in plan.metrics if metric.models))
     epoch = current_epoch(store.home, profile.judge)
     panel = estimating_panel(profile.judge, profile.embeddings, cache=store.home / CACHE_FILE, epoch=epoch)
     journal = Journal(None)

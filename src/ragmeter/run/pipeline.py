@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ragmeter.concurrency import Lane, LoopThread, together
-from ragmeter.errors import RagmeterError
+from ragmeter.errors import InputError, RagmeterError
 from ragmeter.judge.evidence import Evidence
 from ragmeter.judge.interface import listening
 from ragmeter.judge.panel import Panel
@@ -96,7 +96,14 @@ class Pipeline:
 
     async def judge(self, batch: range, metric: Metric) -> None:
         async def score(position: int) -> None:
-            self._scores[position][metric.name] = await self._score(position, metric, self._evidence[position])
+            try:
+                found = await self._score(position, metric, self._evidence[position])
+            except InputError as error:
+                # Nobody asked for this metric, so the run does not stop for want of its model.
+                if metric.name not in self._plan.optional_metrics:
+                    raise
+                found = Score.not_applicable(str(error))
+            self._scores[position][metric.name] = found
             self.progress.advance("Judging")
 
         await self._work_through(self._judging[metric.name], batch, score)

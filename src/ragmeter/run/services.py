@@ -8,6 +8,7 @@ from pydantic import JsonValue
 
 from ragmeter.drift.probes import Probed, probe_index
 from ragmeter.errors import CannotMeasure
+from ragmeter.judge.interface import Model
 from ragmeter.run.plan import Plan
 from ragmeter.sut.client import Sut, open_sut
 
@@ -31,15 +32,16 @@ def open_system(plan: Plan) -> Sut | None:
     return open_sut(plan.profile.sut, index_facts(plan)) if plan.profile.sut else None
 
 
-def needs_judge(plan: Plan) -> bool:
-    return any(metric.uses_models and metric.name not in plan.optional_metrics for metric in plan.metrics)
+def needed_models(plan: Plan) -> set[Model]:
+    return {model for metric in plan.metrics if metric.name not in plan.optional_metrics for model in metric.models}
 
 
 def check_reachable(plan: Plan, sut: Sut | None) -> None:
     if sut:
         require_listening(sut.url, "the system under test", "sut.base_url")
-    if needs_judge(plan):
+    if "judge" in needed_models(plan):
         require_listening(getattr(plan.profile.judge, "base_url", None), "the judge", "judge.base_url")
+    if "embeddings" in needed_models(plan):
         require_listening(plan.profile.embeddings.base_url, "the embeddings", "embeddings.base_url")
 
 

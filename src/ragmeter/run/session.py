@@ -22,7 +22,7 @@ from ragmeter.run.plan import Plan
 from ragmeter.run.provenance import describe
 from ragmeter.run.records import Run, Summary
 from ragmeter.run.resume import refuse_if_changed
-from ragmeter.run.services import CACHE_FILE, ask_index, check_reachable, index_facts, needs_judge, open_system
+from ragmeter.run.services import CACHE_FILE, ask_index, check_reachable, index_facts, needed_models, open_system
 from ragmeter.run.summary import summarise, total_usage
 from ragmeter.store.rows import row_changes, run_call_changes
 from ragmeter.store.runs import run_changes
@@ -69,8 +69,8 @@ class Session:
             epoch=current_epoch(store.home, profile.judge),
             spent=self._journal.spent(),
         )
-        if needs_judge(plan):
-            self.panel.prepare()
+        if models := needed_models(plan):
+            self.panel.prepare(models)
         self.run = Run(
             run_id=run_id,
             kind=kind,

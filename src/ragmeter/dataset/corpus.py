@@ -1,7 +1,6 @@
-"""Documents, and the chunks that they are cut into."""
+"""Reads a table of documents."""
 
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,10 +9,7 @@ from ragmeter.dataset.columns import list_columns
 from ragmeter.dataset.names import plain
 from ragmeter.dataset.table import read_table
 from ragmeter.errors import InputError
-from ragmeter.sentences import split_sentences
 from ragmeter.text import shorten
-
-CHUNK_CHARACTERS = 600
 
 
 @dataclass(frozen=True)
@@ -51,16 +47,3 @@ def read_corpus(path: Path, tell: Callable[[str], None]) -> list[Document]:
             raise table.error(number, f"the id `{shorten(fields['id'], 60)}` is used twice. Give each its own.")
         documents[fields["id"]] = Document(**fields)
     return list(documents.values())
-
-
-def chunks_of(document: Document) -> Iterator[Document]:
-    """A chunk for each paragraph, with a long one cut between sentences. A chunk keeps its document's id."""
-    for paragraph in re.split(r"\n\s*\n", document.text):
-        text = ""
-        for sentence in split_sentences(paragraph):
-            if text and len(text) + len(sentence) >= CHUNK_CHARACTERS:
-                yield Document(document.id, document.title, text)
-                text = ""
-            text = f"{text} {sentence}".lstrip()
-        if text:
-            yield Document(document.id, document.title, text)
