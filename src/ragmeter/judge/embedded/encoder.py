@@ -5,6 +5,7 @@ its time on a CPU: texts are packed without padding, and relative positions are 
 """
 
 import math
+import os
 import threading
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -24,6 +25,10 @@ _BATCH_TOKENS = 2048
 _USES_ONEDNN = torch.backends.cpu.get_cpu_capability().startswith("AVX") and hasattr(
     torch.ops.mkldnn, "_reorder_linear_weight"
 )
+# It would keep a kernel for each of 1,024 matrix shapes. Ours seldom recur, so that adds gigabytes and no speed.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "32")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "32")
+
 _BERT = {"model_type": "bert", "hidden_act": "gelu", "position_embedding_type": "absolute"}
 _DEBERTA = {
     "model_type": "deberta-v2",
