@@ -40,7 +40,7 @@ class Cluster:
             self._client.close()
             raise
 
-    def get_ready(self, share: Share, *, models: set[Model]) -> None:
+    def get_ready(self, share: Share, models: set[Model]) -> None:
         """Has every worker check its secrets and load its models, all at once."""
         arguments = (share, version("ragmeter"), PREFECT_API_URL.value(), models)
         checks = {
