@@ -9,6 +9,7 @@ import argparse
 import json
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 import threading
@@ -115,6 +116,20 @@ def try_case(case, session, folder, port):
     return good and held <= LONGEST_HOLD_UP, [(second, request) for request in requests]
 
 
+def exits_in_time(folder, port):
+    """A whole command against a server that takes connections and never answers."""
+    (folder / "one.jsonl").write_text(json.dumps({"user_input": "Why?", "response": "So.", "expected_ids": ["a"]}))
+    (folder / "one.toml").write_text(f'metrics = ["mrr"]\n[langfuse]\nbase_url = "http://127.0.0.1:{port}"\n')
+    arrivals = []
+    with LangfuseServer(port=port) as server:
+        server.fault = lambda request: arrivals.append(time.monotonic()) or time.sleep(6 * LONGEST_HOLD_UP)
+        command = [sys.executable, "-m", "ragmeter.cli", "score", "one.jsonl", "--profile", "one.toml"]
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
+    held = time.monotonic() - arrivals[0]
+    print(f"\nWith a server that never answers, the process exits {held:.1f} s after its first request.")
+    return held <= LONGEST_HOLD_UP
+
+
 def with_nulls(schema):
     """OpenAPI 3.0's `nullable`, as JSON Schema."""
     if isinstance(schema, list):
@@ -176,11 +191,12 @@ def main():
         print("| Server | Run held up | Left for sync | Requests | Each item once |\n|---|---|---|---|---|")
         cases = (plain, slow, down, down_halfway, never_acknowledges, refuses_arrays)
         results = {case: try_case(case, session, folder, placeholder.port) for case in cases}
+        in_time = exits_in_time(folder, placeholder.port)
         if arguments.spec:
             check_against(
                 arguments.spec, results[plain][1] + results[never_acknowledges][1] + results[refuses_arrays][1]
             )
-    sys.exit(not all(good for good, _ in results.values()))
+    sys.exit(not (in_time and all(good for good, _ in results.values())))
 
 
 if __name__ == "__main__":

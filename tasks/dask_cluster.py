@@ -5,11 +5,11 @@ import time
 from contextlib import suppress
 from contextvars import copy_context
 from importlib.metadata import version
-from typing import Any
+from typing import Any, cast
 
 from prefect.context import TaskRunContext
 from prefect.settings import PREFECT_API_URL
-from prefect_dask import PrefectDaskClient
+from prefect_dask.client import PrefectDaskClient
 
 from ragmeter.errors import CannotMeasure, RagmeterError
 from ragmeter.judge.interface import Model
@@ -26,10 +26,11 @@ class Cluster:
         self._address = address
         # Batches belong to the flow run, and not to whichever task happened to ask first.
         self._context = copy_context()
-        self._context.run(TaskRunContext.__var__.set, None)
+        self._context.run(TaskRunContext.__var__.set, cast(TaskRunContext, None))
         logging.getLogger("distributed").setLevel(logging.CRITICAL)  # its tracebacks would bury our one message
+        connect: Any = PrefectDaskClient  # Dask's client has no types
         try:
-            self._client: Any = PrefectDaskClient(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+            self._client = connect(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
         except Exception as error:  # which kind depends on the transport, and on what listens there
             raise CannotMeasure(
                 f"Cannot use the Dask scheduler at {address} ({shorten(str(error))}). Start it, or mend `scheduler`."

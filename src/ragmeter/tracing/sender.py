@@ -130,14 +130,16 @@ class Sender:
             if self.kind == "span" or line.takes_arrays or not (error and error.status in _INVALID):
                 return error
             line.takes_arrays = False
+        scores = iter(batch)  # shared by a few tasks: one for each score would take a second to cancel
         async with asyncio.TaskGroup() as group:
-            for item in batch:
-                group.create_task(self._send_alone(item))
+            for _ in range(_AT_ONCE):
+                group.create_task(self._send_singly(scores))
         return None
 
-    async def _send_alone(self, score: Item) -> None:
-        if error := await self._post_patiently([score], alone=True):
-            self._note_failure(score, error)
+    async def _send_singly(self, scores: Iterator[Item]) -> None:
+        for score in scores:
+            if error := await self._post_patiently([score], alone=True):
+                self._note_failure(score, error)
 
     async def _post_patiently(self, batch: list[Item], *, alone: bool) -> LangfuseError | None:
         attempt = 0
