@@ -1,5 +1,6 @@
 """The report command."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -22,6 +23,9 @@ def report(
     # The suffix also keeps a slip of the hand from replacing a golden set or a profile.
     if out.suffix.lower() not in (".html", ".htm") or (out.exists() and not out.is_file()):
         raise InputError(f"{out} cannot take the report. Name a file that ends in .html.")
+    folder = next(parent for parent in out.resolve().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InputError(f"Cannot write {out}: {folder} is no folder that you may write in. Choose another place.")
     from ragmeter.report.dossier import read_dossier
     from ragmeter.report.findings import statements
     from ragmeter.report.page import write_report

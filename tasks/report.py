@@ -13,7 +13,7 @@ def leave_report(run: RunHandle) -> str | None:
         from ragmeter.report.dossier import read_dossier
         from ragmeter.report.page import write_report
 
-        write_report(session.store, read_dossier(session.store, session.run), path)
+        write_report(session.store, read_dossier(session.store, session.run), path, session.rows)
     except Exception as error:
         cause = error if isinstance(error, RagmeterError) else f"{type(error).__name__}: {error}."
         session.remarks.append(f"No report was written. {cause} `ragmeter report {run.run_id} --out F` tries again.")

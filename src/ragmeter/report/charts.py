@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
+from rich.cells import cell_len
 
 from ragmeter.compare.records import Comparison
 from ragmeter.compare.settings import GateSettings
@@ -17,8 +18,8 @@ WIDE = 600
 WIDTHS = (WIDE, 320)  # for a desk and for a phone: text that is scaled by half cannot be read
 _ROW = 42
 _TOP, _BOTTOM, _SIDE = 22, 28, 14
-_CELL_WIDTH, _CELL_HEIGHT = 92, 34
-_CATEGORY_WIDTH = 150
+_CELL_WIDTH, _CELL_HEIGHT = 98, 34
+_LONGEST_CATEGORY = 28
 
 
 def scores_chart(summary: Summary, terms: Mapping[str, Term], width: int) -> Markup:
@@ -68,16 +69,18 @@ def differences_chart(comparison: Comparison, gate: GateSettings, terms: Mapping
 def categories_chart(
     categories: Mapping[str, Mapping[str, MetricSummary]], terms: Mapping[str, Term], pass_mark: float
 ) -> Markup:
-    width, height = _CATEGORY_WIDTH + _CELL_WIDTH * len(terms), 44 + _CELL_HEIGHT * len(categories)
-    with canvas(width, height, left=_CATEGORY_WIDTH, right=0, top=44, bottom=0) as axes:
+    names = [label(category, _LONGEST_CATEGORY) for category in categories]
+    left = 16 + round(7.5 * max(map(cell_len, names)))
+    width, height = left + _CELL_WIDTH * len(terms), 44 + _CELL_HEIGHT * len(categories)
+    with canvas(width, height, left=left, right=0, top=44, bottom=0) as axes:
         axes.set(xlim=(0, len(terms)), ylim=(len(categories), 0))
         axes.set_axis_off()
         for column, term in enumerate(terms.values()):
             words = term.title.split(" ", 1) if len(term.title) > 12 else [term.title]
             for line, word in enumerate(reversed(words)):
                 axes.text(column + 0.5, -0.3 - 0.44 * line, label(word, 13), ha="center", size=12, color=MUTED)
-        for row, (category, metrics) in enumerate(categories.items()):
-            axes.text(-0.12, row + 0.62, label(category, 19), ha="right")
+        for row, (category, metrics) in enumerate(zip(names, categories.values(), strict=True)):
+            axes.text(-0.12, row + 0.62, category, ha="right")
             for column, (name, term) in enumerate(terms.items()):
                 _cell(axes, column, row, metrics[name], term, pass_mark)
         return svg(axes, "Each category's mean on each metric. The table of figures below has the same numbers.")
@@ -88,7 +91,7 @@ def _cell(axes: Axes, column: int, row: int, metric: MetricSummary, term: Term, 
         axes.text(column + 0.5, row + 0.62, "–", ha="center", color=MUTED)
         return
     low = term.held_to_pass_mark and not passes(metric.mean, pass_mark, term)
-    shade = 0.06 + 0.45 * abs(metric.mean - pass_mark)
+    shade = 0.06 + 0.45 * abs(metric.mean - pass_mark) * term.held_to_pass_mark
     box = Rectangle((column + 0.02, row + 0.05), 0.96, 0.9, color=BAD if low else ACCENT, alpha=min(shade, 0.3), lw=0)
     axes.add_artist(box)
     mean = f"{'◆ ' * low}{metric.mean:.2f}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 from ragmeter.compare.records import Comparison
@@ -39,6 +40,7 @@ class StageView:
     metric: str | None  # the one that stands for the stage
     faults: int | None  # rows whose first cause lies here; None where that could not be told
     leads: bool  # whether the cause to mend first lies here
+    dragged: bool  # whether its low score may only follow from the stage before
 
 
 def statements(dossier: Dossier) -> list[Statement]:
@@ -48,8 +50,8 @@ def statements(dossier: Dossier) -> list[Statement]:
         return [_unfinished(run)]
     if not summary.covered:
         detail = (
-            f"Only {percent(summary.coverage)} of {count(summary.row_count, 'answer')} could be fully measured, and "
-            f"it takes {percent(summary.coverage_floor)}. The scores below leave the rest out, so do not rely on them."
+            f"Only {percent(summary.coverage)} of {count(summary.row_count, 'answer')} could be fully measured, and a "
+            f"verdict takes {percent(summary.coverage_floor)}. Do not rely on the scores: they leave the rest out."
         )
         return [Statement("unknown", "Could not measure the system.", detail)]
     if drift and drift.judge_changed:
@@ -61,25 +63,32 @@ def statements(dossier: Dossier) -> list[Statement]:
     found = [*_thresholds(summary), *found, *_weak_judge(dossier)]
     if drift is None:
         return found
-    return [_alarm(drift, run), *found] if drift.alarm else [*found, _no_alarm(drift)]
+    return [_alarm(drift, dossier), *found] if drift.alarm else [*found, _no_alarm(drift)]
 
 
 def _unfinished(run: Run) -> Statement:
     detail = f"Its status is {run.status}. {run.reason or ''}".strip()
     if run.status != "running" and run.kind == "run":
-        detail += " Finish it with: ragmeter run --profile PROFILE --resume"
+        detail += " Finish it with `ragmeter run --profile PROFILE --resume`."
     return Statement("unknown", "This run is unfinished, so it has no scores.", detail)
 
 
-def _alarm(drift: DriftReport, run: Run) -> Statement:
+def _alarm(drift: DriftReport, dossier: Dossier) -> Statement:
     alarmed = {name: metric for name, metric in drift.metrics.items() if metric.alarm}
     name = max(alarmed, key=lambda name: abs((alarmed[name].recent or 0) - (alarmed[name].baseline or 0)))
     detail = (
-        f"{explain(name, run).title} has gone from a usual {figure(alarmed[name].baseline)} "
+        f"{explain(name, dossier.run).title} has gone from a usual {figure(alarmed[name].baseline)} "
         f"to a recent {figure(alarmed[name].recent)}."
     )
     if len(alarmed) > 1:
         detail += f" The alarm stands on {len(alarmed)} of {len(drift.metrics)} metrics."
+    for before, first_bad in pairwise(dossier.series):
+        rebuilt = first_bad.index_version not in (None, before.index_version)
+        if rebuilt and before.index_version and drift.since and first_bad.run_id == drift.since.run_id:
+            detail += f" It began with version {first_bad.index_version} of the index."
+    # A change in what is retrieved is as likely a symptom as a cause.
+    if suspects := [change.message for change in drift.changes if change.kind != "retrieval"]:
+        detail += f" {suspects[0]}"
     since = f"{drift.since.time:%Y-%m-%d}" if drift.since and drift.since.time else drift.since
     return Statement("bad", f"Quality has drifted down since {since}.", detail)
 
@@ -122,7 +131,8 @@ def _reading(run: Run, summary: Summary) -> Statement:
         detail = "It was imported as a mean, with no counts and no interval, so how sure it is cannot be told."
         return Statement("unknown", f"{subject} is {figure(lead.mean)}.", detail)
     score = f"{subject} is {figure(lead.mean)} over {count(lead.scored, 'answer')} (95% interval {interval(lead.ci)})"
-    caveat = "".join(f" {sentence}" for sentence in _blind_spots(summary, terms))
+    blind_spots = list(_blind_spots(summary, terms))
+    caveat = "".join(f" {sentence}" for sentence in blind_spots)
     ends = [passes(end, mark, term) for end in lead.ci]
     if not any(ends):
         return Statement("bad", "The system is failing.", f"{score}, and misses the pass mark of {mark:g}.{caveat}")
@@ -137,7 +147,9 @@ def _reading(run: Run, summary: Summary) -> Statement:
     for other, metric in summary.metrics.items():
         if metric.mean is not None and terms[other].held_to_pass_mark and not passes(metric.mean, mark, terms[other]):
             return Statement("doubt", f"The system passes, but not on {terms[other].title}.", detail)
-    return Statement("good", "What was measured looks healthy." if caveat else "The system looks healthy.", detail)
+    if caveat:
+        return Statement("doubt" if len(blind_spots) > 1 else "good", "What was measured looks healthy.", detail)
+    return Statement("good", "The system looks healthy.", detail)
 
 
 def _blind_spots(summary: Summary, terms: dict[str, Term]) -> Iterator[str]:
@@ -162,7 +174,9 @@ def stages(run: Run, summary: Summary) -> list[StageView]:
         sound = metric and passes(summary.metrics[metric].mean or 0, summary.pass_mark, terms[metric])
         told = faults or (summary.diagnosis and metric and (sound or first))
         leads = first is not None and first.stage in causes
-        return StageView(stage.capitalize(), question, metric, faults if told else None, leads)
+        upstream = first is not None and first.stage in ("rephrasing", "retrieval")
+        dragged = stage == "generation" and upstream and not sound
+        return StageView(stage.capitalize(), question, metric, faults if told else None, leads, dragged)
 
     return [
         view("retrieval", "Does it find the right passages?", {"retrieval", "rephrasing"}),

@@ -1,14 +1,17 @@
 """Writes a run's report: one HTML file that needs nothing else."""
 
 import base64
+import gc
 import hashlib
 import io
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 from pydantic_core import to_json
 
 from ragmeter.calibration.wording import CALIBRATION_NOTE
@@ -18,6 +21,7 @@ from ragmeter.drift.history import summary_of
 from ragmeter.drift.wording import drift_blocks
 from ragmeter.home import write_whole
 from ragmeter.metrics.diagnosis import CAUSES
+from ragmeter.records import Row
 from ragmeter.report import about, charts, findings, wording
 from ragmeter.report.blocks import Table
 from ragmeter.report.dossier import Dossier, gate_of
@@ -42,27 +46,42 @@ from ragmeter.text import count, printable
 _TEMPLATES = Path(__file__).with_name("templates")
 _ROWS_AT_ONCE = 500
 _CATEGORIES_DRAWN = 12
+_METRIC_COLUMNS = 4
+_COMMAND = re.compile(r"`(ragmeter [^`]*)`")
 
 
-def write_report(store: Store, dossier: Dossier, path: Path) -> None:
-    run = dossier.run
+def write_report(store: Store, dossier: Dossier, path: Path, rows: Sequence[Row] = ()) -> None:
+    """`rows` saves reading them, where the caller has them at hand."""
     script, style = ((_TEMPLATES / name).read_text(encoding="utf-8") for name in ("report.js", "report.css"))
     page = _environment().get_template("report.html")
     content = _content(dossier)
     out = io.BytesIO()
     # The charts are drawn by now, so other processes wait for the rows alone.
-    with store.reading() as db:
-        (last,) = db.execute("SELECT max(position) FROM stored.answers WHERE run_id = ?", [run.run_id]).fetchall()[0]
+    with store.reading() as db, _without_collector():
+        query = "SELECT coalesce(max(position) + 1, 0) FROM stored.answers WHERE run_id = ?"
+        [(size,)] = db.execute(query, [dossier.run.run_id]).fetchall()
         for part in page.generate(
             **content,
-            has_rows=last is not None,
-            batches=_stories(db, dossier, last or 0),
+            has_rows=size > 0,
+            batches=_stories(db, dossier, rows, size),
             script=Markup(script),
             style=Markup(style),
             script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
         ):
             out.write(part.encode())
     write_whole(path, out.getvalue())
+
+
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    """Rows make millions of objects and no cycles. Searching them for cycles took two fifths of the time."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _environment() -> Environment:
@@ -78,7 +97,13 @@ def _environment() -> Environment:
         wording=wording, count=count, passes=passes, summary_of=summary_of, cause_sentence=cause_sentence
     )
     environment.globals.update(CAUSES=CAUSES, CAUSE_TITLES=CAUSE_TITLES)
+    environment.filters["prose"] = _prose
     return environment
+
+
+def _prose(text: str) -> Markup:
+    """A sentence that was worded for the terminal, with its commands set as code."""
+    return Markup(_COMMAND.sub(r"<code>\1</code>", str(escape(printable(text)))))
 
 
 def _data(value: object) -> Markup:
@@ -86,10 +111,11 @@ def _data(value: object) -> Markup:
     return Markup(to_json(value).decode().replace("<", "\\u003c"))
 
 
-def _stories(db: Database, dossier: Dossier, last: int) -> Iterator[Markup]:
+def _stories(db: Database, dossier: Dossier, rows: Sequence[Row], size: int) -> Iterator[Markup]:
     run, teller = dossier.run, Storyteller(db, dossier.run, dossier.comparison)
-    for start in range(0, last + 1, _ROWS_AT_ONCE):
-        yield _data([teller.tell(row) for row in read_rows(db, run.run_id, range(start, start + _ROWS_AT_ONCE))])
+    for start in range(0, size, _ROWS_AT_ONCE):
+        stop = start + _ROWS_AT_ONCE
+        yield _data([teller.tell(row) for row in rows[start:stop] or read_rows(db, run.run_id, range(start, stop))])
 
 
 def _content(dossier: Dossier) -> dict[str, Any]:
@@ -99,6 +125,9 @@ def _content(dossier: Dossier) -> dict[str, Any]:
         name: {"title": CAUSE_TITLES[name], "meaning": cause_sentence(name), "remedy": cause.remedy}
         for name, cause in CAUSES.items()
     }
+    metrics = list(scored or terms)
+    stages = findings.stages(run, summary) if summary else []
+    main = metrics if len(metrics) <= _METRIC_COLUMNS else [metrics[0], *(stage.metric for stage in stages)]
     content = {
         "run": run,
         "summary": summary,
@@ -106,13 +135,15 @@ def _content(dossier: Dossier) -> dict[str, Any]:
         "lead": lead_metric(run),
         "statements": findings.statements(dossier),
         "origin": about.origin(run),
-        "legend": _data({"terms": terms, "columns": list(scored if summary else terms), "causes": causes}),
+        "legend": _data({"terms": terms, "metrics": metrics, "mainMetrics": main, "causes": causes}),
     }
     if summary is None:
         return content
+    judge_changed = dossier.drift and dossier.drift.judge_changed
     return content | {
-        "stages": findings.stages(run, summary),
-        "mend": findings.mend_first(summary),
+        "stages": stages,
+        "reliable": summary.covered and not judge_changed,
+        "mend": None if judge_changed else findings.mend_first(summary),
         "scores_charts": [charts.scores_chart(summary, scored, width) for width in charts.WIDTHS if scored],
         "categories": _categories(summary, scored),
         "compared": _compared(run, dossier.comparison) if dossier.comparison else None,

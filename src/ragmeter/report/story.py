@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from ragmeter.compare.records import Comparison
 from ragmeter.metrics.context_precision import supporting_sources
+from ragmeter.metrics.settings import ScoringSettings
 from ragmeter.records import Case, Check, Row, Turn
 from ragmeter.report.glossary import glossary, lead_metric, passes
 from ragmeter.run.records import Run
@@ -96,7 +97,8 @@ class Storyteller:
     def __init__(self, db: Database, run: Run, comparison: Comparison | None) -> None:
         self._run, self._terms, self._lead = run, glossary(run), lead_metric(run)
         self._thresholds = TypeAdapter(dict[str, float]).validate_python(run.provenance.profile.get("thresholds", {}))
-        self._pass_mark = run.summary.pass_mark if run.summary else None
+        planned = ScoringSettings.model_validate(run.provenance.profile.get("scoring", {}))
+        self._pass_mark = (run.summary or planned).pass_mark
         baseline = comparison.base.run_id if comparison else None
         self._earlier = _earlier_answers(db, baseline) if baseline else {}
 
@@ -122,11 +124,7 @@ class Storyteller:
             remarks=[*_remarks(row), *missed_thresholds],
             references=case.references,
             claims=_claims(row, {"answer_vs_chunks": "the chunks", "answer_vs_reference": "the reference"}),
-            missed=[
-                claim
-                for claim in _claims(row, {"reference_vs_answer": "the answer", "reference_vs_chunks": "the chunks"})
-                if any(ruling.verdict != "supported" for ruling in claim.rulings)
-            ],
+            missed=_missed(row),
             chunks=list(_chunks(row)),
             scores=scores,
             baseline=self._earlier_answer(case, row.repeat),
@@ -136,8 +134,8 @@ class Storyteller:
     def _reckonings(self, row: Row) -> Iterator[Reckoning]:
         for name, term in self._terms.items():
             if score := row.scores.get(name):
-                mark = self._pass_mark if term.held_to_pass_mark or name == self._lead else None
-                low = score.value is not None and mark is not None and not passes(score.value, mark, term)
+                held = term.held_to_pass_mark or name == self._lead
+                low = held and score.value is not None and not passes(score.value, self._pass_mark, term)
                 yield Reckoning(name, score.status, score.value, score.reason or "", low)
 
     def _status(self, row: Row, scores: list[Reckoning], missed_threshold: bool) -> Status:
@@ -145,7 +143,7 @@ class Storyteller:
         lead = next((score for score in scores if score.value is not None), None)
         if missed_threshold:
             return "failed"
-        if lead is None or self._pass_mark is None or row.diagnosis == "unmeasured":
+        if lead is None or row.diagnosis == "unmeasured":
             return "unmeasured"
         return "failed" if lead.low else "passed"
 
@@ -191,6 +189,15 @@ def _claims(row: Row, checks: dict[Check, str]) -> list[Claim]:
             ranks = [source + 1 for source in verdict.sources] if check.endswith("chunks") else []
             rulings[verdict.claim][check] = Ruling(verdict.verdict, against, verdict.reason, ranks)
     return [Claim(text, list(by_check.values())) for text, by_check in rulings.items()]
+
+
+def _missed(row: Row) -> list[Claim]:
+    claims = _claims(row, {"reference_vs_answer": "the answer", "reference_vs_chunks": "the chunks"})
+    if row.declined and "reference_vs_answer" not in row.verdicts:
+        # No judge is asked what a refusal lacks.
+        declined = Ruling("absent", "the answer", "The system declined.", [])
+        claims = [Claim(claim.text, [declined, *claim.rulings]) for claim in claims]
+    return [claim for claim in claims if any(ruling.verdict != "supported" for ruling in claim.rulings)]
 
 
 def _chunks(row: Row) -> Iterator[Chunk]:

@@ -14,7 +14,7 @@ const VERDICTS = {
 };
 
 const byId = (id) => document.getElementById(id);
-const { terms, columns: metrics, causes } = JSON.parse(byId("legend").textContent);
+const { terms, metrics, mainMetrics, causes } = JSON.parse(byId("legend").textContent);
 const stories = [...document.querySelectorAll("script.stories")].flatMap((batch) => JSON.parse(batch.textContent));
 const repeated = stories.some((story) => story.repeat > 0);
 const lead = metrics[0];
@@ -61,6 +61,7 @@ const columns = [
     cell: (story) => scoreCell(scoreOf(story, metric), 2),
     number: true,
     extra: metric !== lead,
+    onRequest: !mainMetrics.includes(metric),
     worstFirst: terms[metric].lower_is_better ? -1 : 1,
   })),
 ];
@@ -77,8 +78,9 @@ const filters = {
   status: { title: (name) => name },
 };
 
+/** The button is for the keyboard. Its click rises to the row. */
 function questionCell(story) {
-  const opener = button(() => {}, make("span.ask", story.question || story.id));
+  const opener = button(null, make("span.ask", story.question || story.id));
   const onPhone = make("span.on-phone", `${STATUSES[story.status].text} · ${causes[story.cause].title}`);
   return make("td", opener, make("p.small", whereFrom(story), onPhone));
 }
@@ -119,7 +121,9 @@ function refresh() {
     .sort(order)
     .map(([, story]) => story);
   byId("clear").hidden = !words.length && !chosen.length;
+  byId("sort").selectedIndex = columns.indexOf(view.column);
   for (const column of columns) {
+    placed(column.head, column);
     column.head.ariaSort = column !== view.column ? null : view.direction > 0 ? "ascending" : "descending";
   }
   showPage(0);
@@ -142,21 +146,27 @@ function showPage(page) {
   enable("forward", end < total);
 }
 
+/** There is no room for every metric, and on a phone for hardly any. The one that is sorted by always shows. */
 function placed(cell, column) {
-  cell.classList.toggle("extra", Boolean(column.extra));
+  const sortedBy = column === view.column && Boolean(column.number);
+  cell.classList.toggle("extra", Boolean(column.extra) && !sortedBy);
+  cell.hidden = Boolean(column.onRequest) && !sortedBy;
   return cell;
+}
+
+function sortBy(column) {
+  view.direction = view.column === column ? -view.direction : (column.worstFirst ?? 1);
+  view.column = column;
+  refresh();
 }
 
 function setUpHead() {
   for (const column of columns) {
-    const sort = () => {
-      view.direction = view.column === column ? -view.direction : (column.worstFirst ?? 1);
-      view.column = column;
-      refresh();
-    };
-    column.head = placed(make(column.number ? "th.number" : "th", button(sort, column.title)), column);
+    column.head = make(column.number ? "th.number" : "th", button(() => sortBy(column), column.title));
     column.head.scope = "col";
+    byId("sort").append(new Option(column.title));
   }
+  byId("sort").onchange = () => sortBy(columns[byId("sort").selectedIndex]);
   byId("rows").tHead.append(make("tr", columns.map((column) => column.head)));
 }
 

@@ -1,0 +1,159 @@
+"""The `report` command, on stored runs of every kind."""
+
+from datetime import timedelta
+
+import pytest
+
+from doubles.shop import evaluate, golden, session_for
+from ragmeter.drift.monitor import watch
+from ragmeter.store.rows import row_changes
+from ragmeter.store.runs import run_changes
+from ragmeter.store.store import Store
+
+TOYS = range(0, 12, 2)
+
+
+def test_a_broken_run_says_what_to_mend_and_what_the_baseline_answered(ragmeter, report, write_profile, shop):
+    profile = write_profile(golden(12), shop)
+    base = evaluate(profile)
+    shop.misses = range(10)
+    evaluate(profile)
+    alone = report()
+    assert (alone.verdict, alone.section("baseline")) == ("The system is failing.", None)
+    assert "Retrieval missed In 10 of 12 answers" in alone.section("mend")
+    assert "◆ 0.17 (6)" in alone.section("categories")
+
+    page = report("latest", "--baseline", base.run_id)
+    assert page.verdict == "Shelve this change."
+    assert "Context recall worse -0.833 12 pairs" in page.section("baseline")
+    assert page.stories["q3"]["baseline"]["response"] == "The price of item 3 is 103 euros."
+    assert ragmeter("sql", "SELECT * FROM comparisons", "--json").json["rows"] == []
+
+
+def test_a_stored_comparison_is_shown_with_the_profile_s_margin(ragmeter, report, write_profile, shop):
+    profile = write_profile(golden(4), shop, more="[gate]\nmargin = 0.25")
+    base, candidate = evaluate(profile), evaluate(profile)
+    ragmeter("compare", base.run_id, candidate.run_id, "--profile", profile)
+    assert "a loss of up to 0.25." in report().section("baseline")
+
+
+def test_the_baseline_s_answer_is_that_to_the_same_question(report, write_profile, shop):
+    cases = golden(3)
+    base = evaluate(write_profile(cases, shop))
+    cases[0]["id"], cases[1]["user_input"] = "renamed", "What is the price of item 7"
+    evaluate(write_profile(cases, shop))
+    stories = report("latest", "--baseline", base.run_id).stories
+    assert "item 0" in stories["renamed"]["baseline"]["response"]
+    assert stories["q1"]["baseline"] is None
+
+
+def test_history_shows_alarm_rebuild_and_judge_change_as_they_stood_at_the_run(report, write_profile, shop):
+    profile = write_profile(golden(12), shop)
+    with session_for(profile, monitor=True, index_version="v1") as session:
+        run = session.evaluate()
+    other_judge = run.provenance.model_copy(update={"judge": run.provenance.judge | {"judge": {"model": "old"}}})
+    changes = []
+    for day in range(1, 17):
+        copy = {"run_id": f"night{day}", "started_at": run.started_at - timedelta(day)}
+        copy |= {"provenance": other_judge} if day == 16 else {}
+        changes += [*run_changes(run.model_copy(update=copy)), *row_changes(f"night{day}", session.rows)]
+    Store().write(changes)
+    shop.misses = TOYS
+    with session_for(profile, monitor=True, index_version="v2") as session:
+        session.evaluate()
+        watch(session)
+
+    page = report()
+    assert page.verdict == f"Quality has drifted down since {session.run.started_at:%Y-%m-%d}."
+    assert "It began with version v2 of the index." in page.section("verdict")
+    for said in ("last 18 monitored runs", "Context recall alarm", "rebuilt, as version v2", "The judge changed."):
+        assert said in page.section("history")
+    earlier = report("night3").section("history")
+    assert ("last 14 monitored runs" in earlier, "v2" in earlier) == (True, False)
+
+
+def test_imported_means_get_a_history_and_no_interval(ragmeter, report, tmp_path):
+    lines = [f"2026-01-{day:02},{0.2 + day % 3 / 100 + 0.3 * (day > 20)}" for day in range(1, 26)]
+    (tmp_path / "means.csv").write_text("\n".join(["date,noise_sensitivity", *lines]))
+    assert ragmeter("import", tmp_path / "means.csv").code == 0
+    page = report()
+    assert page.verdict == "Quality has drifted down since 2026-01-21."
+    assert "no counts and no interval" in page.section("verdict")
+    assert (page.section("questions"), page.stories) == (None, {})
+
+
+def test_imported_scores_need_no_answers(ragmeter, report, tmp_path):
+    (tmp_path / "scores.csv").write_text("id,tone\na,0.9\nb,0.1\nc,\n")
+    assert ragmeter("import", tmp_path / "scores.csv").code == 0
+    page = report()
+    assert [story["status"] for story in page.stories.values()] == ["passed", "failed", "unmeasured"]
+    assert "what judged them is not known" in page.section("about")
+
+
+def test_an_unfinished_run_has_its_rows_and_no_scores(report, write_profile, shop):
+    with session_for(write_profile(golden(2), shop)) as session:
+        session.loop.run(session.pipeline.answer_and_judge(session.batches()))
+        session.keep(session.batches()[0])
+    page = report()
+    assert page.verdict == "This run is unfinished, so it has no scores."
+    assert "--resume" in page.section("verdict")
+    assert (page.section("scores"), page.stories["q1"]["status"]) == (None, "passed")
+
+
+def test_a_system_that_is_down_is_not_a_bad_system(ragmeter, report, write_profile, shop):
+    shop.errors = range(3)
+    evaluate(write_profile(golden(3), shop))
+    page = report()
+    assert page.verdict == "Could not measure the system."
+    assert "q2" in ragmeter("show", "latest").out
+    assert {(story["status"], "too hard" in story["error"]) for story in page.stories.values()} == {
+        ("unmeasured", True)
+    }
+
+
+def test_a_run_with_no_chunks_references_or_categories_says_what_it_could_not_see(report, write_profile, shop):
+    shop.hides = range(4)
+    evaluate(write_profile([{"user_input": case["user_input"]} for case in golden(4)], shop))
+    page = report()
+    assert "Whether the answers are right was not checked. Retrieval was not measured." in page.section("verdict")
+    assert page.section("categories") is None
+
+
+def test_ranking_and_custom_metrics_are_explained(report, write_profile, shop):
+    top = 'metrics = ["mrr", "polite"]\nthresholds = { mrr = 0.9 }'
+    evaluate(write_profile(golden(4), shop, top=top, more='[custom.polite]\ncriterion = "It names euros"'))
+    page = report()
+    assert "How near the top the first expected document is." in page.section("scores")
+    assert "The judge's rating of: It names euros" in page.section("scores")
+    assert page.stories["q2"]["status"] == "failed"
+    assert "mrr is 0.500, and must be at least 0.9." in page.stories["q2"]["remarks"]
+
+
+def test_a_report_names_no_address_and_no_secret(report, write_profile, shop, judge, monkeypatch):
+    monkeypatch.setenv("KEY", "sk-very-secret")
+    evaluate(write_profile(golden(2), shop, more='api_key_env = "KEY"\nheaders = { X-Team = "blue-team" }'))
+    page = report()
+    assert "never been calibrated" in page.section("about")
+    assert [text for text in ("sk-very-secret", "blue-team", judge.url, shop.url) if text in page.html] == []
+
+
+@pytest.mark.parametrize("out", ["bot.jsonl", "folder.html", "bot.jsonl/report.html"])
+def test_a_place_that_cannot_take_a_report_is_refused(ragmeter, write_profile, tmp_path, out):
+    write_profile(golden(1))
+    (tmp_path / "folder.html").mkdir()
+    ran = ragmeter("report", "latest", "--out", tmp_path / out)
+    assert (ran.code, out in ran.err) == (2, True)
+
+
+def test_a_flow_run_leaves_a_report_and_does_not_fail_for_want_of_one(ragmeter, write_profile, shop, prefect_url, home):
+    profile = write_profile(golden(2), shop, top='metrics = ["mrr"]')
+    home.mkdir()
+    (home / "reports").write_text("in the way")
+    ran = ragmeter("run", "--profile", profile, "--json")
+    assert (ran.code, ran.json["report"], "No report was written." in ran.err) == (0, None, True)
+
+    (home / "reports").unlink()
+    ran = ragmeter("run", "--profile", profile)
+    [path] = (home / "reports").iterdir()
+    assert f"The report is in {path}" in ran.out
+    assert "What is the price of item 1" in path.read_text(encoding="utf-8")
