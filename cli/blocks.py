@@ -25,7 +25,8 @@ def print_decisions(comparison: Comparison | None, drift: DriftReport | None) ->
     """What follows a run's summary. The comparison was not asked for, so it gets two lines."""
     if comparison:
         say()
-        details = f"`ragmeter compare {comparison.base.run_id} {comparison.candidate.run_id}` has the details."
+        base = comparison.base.run_id or comparison.base.name
+        details = f"`ragmeter compare {base} {comparison.candidate.run_id}` has the details."
         _print(f"Against the baseline: {comparison.verdict}. {comparison.reason}", comparison.exit_code, [details])
     if drift:
         say()

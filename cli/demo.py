@@ -77,7 +77,7 @@ def _evaluate(fault: Fault, as_json: bool) -> None:
         if outcome.exit_code is Exit.COULD_NOT_MEASURE:
             raise CannotMeasure(f"Too many rows failed. `ragmeter show {outcome.run.label}` gives the reasons.")
     assert broken.comparison is not None
-    print_demo(fault, healthy.run, broken.run, broken.comparison, as_json=as_json)
+    print_demo(fault, healthy.run, broken.run, broken.comparison, broken.report, as_json=as_json)
     for notice in (*healthy.notices, *broken.notices):
         warn(notice)
 

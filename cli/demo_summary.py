@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ragmeter.cli.output import console, print_json, print_table, say
+from ragmeter.cli.summary import print_report_path
 from ragmeter.compare.records import Comparison
 from ragmeter.demo.faults import Fault
 from ragmeter.metrics.diagnosis import CAUSES, leading_cause
@@ -29,7 +30,9 @@ class _Result:
     rows: list[Row]
 
 
-def print_demo(fault: Fault, healthy_run: Run, broken_run: Run, comparison: Comparison, *, as_json: bool) -> None:
+def print_demo(
+    fault: Fault, healthy_run: Run, broken_run: Run, comparison: Comparison, report: str | None, *, as_json: bool
+) -> None:
     with Store().reading() as db:
         healthy, broken = (
             _Result(run, run.summary, read_rows(db, run.run_id)) for run in (healthy_run, broken_run) if run.summary
@@ -41,7 +44,7 @@ def print_demo(fault: Fault, healthy_run: Run, broken_run: Run, comparison: Comp
             for name, result in (("healthy", healthy), ("broken", broken))
         }
         found = {"cause": cause and cause.name, "stage": cause and cause.stage}
-        print_json({"fault": fault, **found, **runs, "comparison": comparison})
+        print_json({"fault": fault, **found, **runs, "comparison": comparison, "report": report})
         return
     _heading("What was broken")
     say(f"The {fault}: {fault.description}. The evaluation was not told.")
@@ -50,6 +53,7 @@ def print_demo(fault: Fault, healthy_run: Run, broken_run: Run, comparison: Comp
     _print_example(comparison, healthy, broken)
     _heading("Should the change ship?")
     say(f"{comparison.verdict.capitalize()}. {comparison.reason}", _VERDICT_STYLES[comparison.verdict])
+    print_report_path(report)
     _print_next_steps(fault, healthy.run, broken.run)
 
 

@@ -64,7 +64,10 @@ def show(
     """Show a run's figures, diagnosis and worst rows, or one row's story."""
     from ragmeter.calibration.standing import judge_standing, with_standing
     from ragmeter.calibration.wording import corrected_sentences
+    from ragmeter.cli.blocks import print_decisions
     from ragmeter.cli.story import print_worst_rows, show_row
+    from ragmeter.compare.stored import stored_comparison
+    from ragmeter.drift.stored import stored_drift
     from ragmeter.store.rows import read_rows
     from ragmeter.store.runs import find_run
     from ragmeter.store.store import Store
@@ -75,14 +78,17 @@ def show(
     with Store().reading() as db:
         run = find_run(db, name)
         rows = read_rows(db, run.run_id) if as_json else []
+        comparison, drift = stored_comparison(db, run.run_id), stored_drift(db, run.run_id)
     standing = judge_standing(Store(), run)
     run = with_standing(run, standing)
     if as_json:
-        print_run_json(run, rows, **standing.model_dump(mode="json", exclude={"notes"}))
+        calibration = standing.model_dump(mode="json", exclude={"notes"})
+        print_run_json(run, rows, comparison=comparison, drift=drift, **calibration)
     else:
         print_run(run)
         for sentence in corrected_sentences(standing.corrected_pass_rates):
             say(sentence, "bold")
+        print_decisions(comparison, drift)
         print_worst_rows(run)
 
 

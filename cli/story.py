@@ -24,7 +24,7 @@ _VERDICTS = {
     "contradicted": ("contradicted by", "red"),
     "absent": ("absent from", "yellow"),
 }
-_STATUS_STYLES = {"passed": "bold green", "failed": "bold red", "unmeasured": "bold yellow"}
+_STATUS_STYLES = {"passed": "bold green", "flawed": "bold yellow", "failed": "bold red", "unmeasured": "bold"}
 
 
 def print_worst_rows(run: Run) -> None:

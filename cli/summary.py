@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from ragmeter.cli.output import print_json, print_table, say
 from ragmeter.metrics.diagnosis import CAUSES
-from ragmeter.metrics.overall import OVERALL
 from ragmeter.records import Row
 from ragmeter.report import wording
+from ragmeter.report.glossary import lead_metric
 from ragmeter.run.records import Run, Summary
 from ragmeter.tracing.links import trace_url
 
@@ -28,7 +28,7 @@ def print_run(run: Run) -> None:
     say()
     metrics = (wording.metric_cells(name, metric) for name, metric in summary.metrics.items())
     print_table(wording.METRIC_COLUMNS, metrics, numeric=(1, 3, 4, 5))
-    _print_categories(summary)
+    _print_categories(summary, lead_metric(run))
     if summary.diagnosis:
         say()
         causes = ((cause, f"{rows:,}", CAUSES[cause].stage or "") for cause, rows in summary.diagnosis.items())
@@ -48,10 +48,7 @@ def print_report_path(path: str | None) -> None:
         say(f"The report is in {path}")
 
 
-def _print_categories(summary: Summary) -> None:
-    shown = next(
-        (name for name in (OVERALL, *summary.metrics) if name in summary.metrics and summary.metrics[name].scored), None
-    )
+def _print_categories(summary: Summary, shown: str | None) -> None:
     if shown and len(summary.categories) > 1:
         say()
         rows = (wording.metric_cells(category, metrics[shown]) for category, metrics in summary.categories.items())

@@ -41,7 +41,7 @@ def test_the_demo_finds_the_mismatched_index_and_shelves_it(ragmeter, prefect_ur
 
     with Store().reading() as db:
         runs = [find_run(db, label) for label in ("demo-healthy", "demo-index")]
-    print_demo(Fault.INDEX, *runs, Comparison.model_validate(ran.json["comparison"]), as_json=False)
+    print_demo(Fault.INDEX, *runs, Comparison.model_validate(ran.json["comparison"]), ran.json["report"], as_json=False)
     shown = capsys.readouterr().out
     assert "a retrieval fault" in shown
     assert "Shelve." in shown

@@ -30,9 +30,9 @@ def test_a_broken_run_says_what_to_mend_and_what_the_baseline_answered(ragmeter,
     assert ragmeter("sql", "SELECT * FROM comparisons", "--json").json["rows"] == []
 
 
-def test_a_stored_comparison_is_shown_with_the_profile_s_margin(ragmeter, report, write_profile, shop):
-    profile = write_profile(golden(4), shop, more="[gate]\nmargin = 0.25")
-    base, candidate = evaluate(profile), evaluate(profile)
+def test_a_stored_comparison_is_shown_with_the_margin_that_decided_it(ragmeter, report, write_profile, shop):
+    base, candidate = (evaluate(write_profile(golden(4), shop)) for _ in range(2))
+    profile = write_profile(more="[gate]\nmargin = 0.25")
     ragmeter("compare", base.run_id, candidate.run_id, "--profile", profile)
     assert "a loss of up to 0.25." in report().section("baseline")
 
@@ -47,7 +47,7 @@ def test_the_baseline_s_answer_is_that_to_the_same_question(report, write_profil
     assert stories["q1"]["baseline"] is None
 
 
-def test_history_shows_alarm_rebuild_and_judge_change_as_they_stood_at_the_run(report, write_profile, shop):
+def test_history_shows_alarm_rebuild_and_judge_change_as_they_stood_at_the_run(ragmeter, report, write_profile, shop):
     profile = write_profile(golden(12), shop)
     with session_for(profile, monitor=True, index_version="v1") as session:
         run = session.evaluate()
@@ -68,6 +68,7 @@ def test_history_shows_alarm_rebuild_and_judge_change_as_they_stood_at_the_run(r
     assert "It began with version v2 of the index." in page.section("verdict")
     for said in ("last 18 monitored runs", "Context recall alarm", "rebuilt, as version v2", "The judge changed."):
         assert said in page.section("history")
+    assert ragmeter("show", "latest", "--json").json["drift"]["alarm"]
     earlier = report("night3").section("history")
     assert ("last 14 monitored runs" in earlier, "v2" in earlier) == (True, False)
 

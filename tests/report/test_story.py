@@ -32,6 +32,12 @@ def test_a_story_gives_each_claim_its_verdict_and_chunk(ragmeter, write_profile)
         assert lines in out
 
 
+def test_a_wrong_answer_that_reaches_the_pass_mark_is_not_called_passed(ragmeter, write_profile):
+    case = CASE | {"reference": "The gate is old.", "response": "The gate is open.", "user_input": "Is the gate open?"}
+    evaluate(write_profile([case]))
+    assert ragmeter("show", "latest", "--row", "gate").out.startswith("Row gate: flawed\nweak_generation")
+
+
 def test_a_refusal_misses_every_claim_of_the_reference(ragmeter, write_profile, shop):
     shop.declines = [0]
     evaluate(write_profile(golden(1), shop))
@@ -47,6 +53,8 @@ def test_every_repeat_is_told_beside_the_baseline(ragmeter, write_profile, shop)
     out = ragmeter("show", "latest", "--row", "q1").out
     assert "Row q1, repeat 1, tools: failed" in out
     assert out.count("The baseline's answer (healthy)\n  The price of item 1 is 101 euros.") == 2
+    assert "Against the baseline: inconclusive." in ragmeter("show", "latest").out
+    assert ragmeter("show", "latest", "--json").json["comparison"]["base"]["run_id"] == base.run_id
     rows = ragmeter("show", "latest", "--row", "q1", "--json").json["rows"]
     assert [(row["id"], row["repeat"]) for row in rows] == [("q1", 0), ("q1", 1)]
 

@@ -194,6 +194,9 @@ def _comparison(
     return Comparison(
         **asdict(decision),
         policy=rule.policy,
+        alpha=rule.alpha,
+        min_gain=rule.min_gain,
+        margin=rule.margin,
         primary=rule.primary,
         base=_contender(paired.base),
         candidate=_contender(paired.candidate),

@@ -61,6 +61,9 @@ class Comparison(Record):
     reason: str
     questions_needed: int | None
     policy: Policy
+    alpha: float
+    min_gain: float
+    margin: float
     primary: str
     base: Contender
     candidate: Contender

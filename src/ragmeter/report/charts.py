@@ -8,7 +8,6 @@ from matplotlib.patches import Rectangle
 from rich.cells import cell_len
 
 from ragmeter.compare.records import Comparison
-from ragmeter.compare.settings import GateSettings
 from ragmeter.report.drawing import ACCENT, BAD, CARD, GOOD, INK, LINE, MUTED, canvas, label, svg
 from ragmeter.report.glossary import Term, passes
 from ragmeter.report.wording import figure
@@ -38,11 +37,11 @@ def scores_chart(summary: Summary, terms: Mapping[str, Term], width: int) -> Mar
         return svg(axes, "Each metric's mean with its 95% interval. The table of figures below has the same numbers.")
 
 
-def differences_chart(comparison: Comparison, gate: GateSettings, terms: Mapping[str, Term], width: int) -> Markup:
+def differences_chart(comparison: Comparison, terms: Mapping[str, Term], width: int) -> Markup:
     """`terms` has the metrics to draw, each with a difference."""
     metrics = {name: comparison.metrics[name] for name in terms}
     ends = [abs(end) for metric in metrics.values() for end in metric.ci or ()]
-    reach = 1.08 * max(*ends, 1.5 * gate.margin, 1.5 * gate.min_gain)
+    reach = 1.08 * max(*ends, 1.5 * comparison.margin, 1.5 * comparison.min_gain)
     with canvas(width, _height(len(terms)), left=_SIDE, right=_SIDE, top=_TOP, bottom=_BOTTOM) as axes:
         axes.set(xlim=(-reach, reach), ylim=(len(terms) - 0.6, -0.7), yticks=[])
         axes.locator_params(axis="x", nbins=6 if width == WIDE else 4)
@@ -54,10 +53,10 @@ def differences_chart(comparison: Comparison, gate: GateSettings, terms: Mapping
             assert metric.ci is not None
             better = -1 if metric.lower_is_better else 1
             if metric.role != "reported":
-                margin = Rectangle((0, place - 0.16), -better * gate.margin, 0.32, color=MUTED, alpha=0.25, lw=0)
+                margin = Rectangle((0, place - 0.16), -better * comparison.margin, 0.32, color=MUTED, alpha=0.25, lw=0)
                 axes.add_patch(margin)
             if metric.role == "primary" and comparison.policy == "improve":
-                axes.plot(better * gate.min_gain, place + 0.26, marker="^", markersize=7, color=INK, mew=0)
+                axes.plot(better * comparison.min_gain, place + 0.26, marker="^", markersize=7, color=INK, mew=0)
             gains = [better * end for end in metric.ci]
             word, colour = ("better", GOOD) if min(gains) > 0 else ("worse", BAD) if max(gains) < 0 else ("", MUTED)
             pairs = f"{metric.n:,} pairs" if width == WIDE else f"n={metric.n:,}"

@@ -48,16 +48,13 @@ def read_dossier(store: Store, run: Run, baseline: str | None = None) -> Dossier
     )
 
 
-def gate_of(run: Run) -> GateSettings:
-    gate = GateSettings.model_validate(run.provenance.profile.get("gate", {}))
-    return gate.model_copy(update={"policy": run.provenance.options.policy or gate.policy})
-
-
 def _compare(store: Store, run: Run, baseline: str) -> Comparison:
     """By the rule of the run's own profile. Nothing is stored: a report changes no record."""
     from ragmeter.compare.comparison import compare_many
     from ragmeter.compare.sides import load_side
 
-    gate, scoring = gate_of(run), ScoringSettings.model_validate(run.provenance.profile.get("scoring", {}))
+    gate = GateSettings.model_validate(run.provenance.profile.get("gate", {}))
+    gate = gate.model_copy(update={"policy": run.provenance.options.policy or gate.policy})
+    scoring = ScoringSettings.model_validate(run.provenance.profile.get("scoring", {}))
     base, candidate = (load_side(name, store, Profile(name=run.profile)) for name in (baseline, run.run_id))
     return compare_many(base, [candidate], gate, scoring)[0]

@@ -24,7 +24,7 @@ from ragmeter.metrics.diagnosis import CAUSES
 from ragmeter.records import Row
 from ragmeter.report import about, charts, findings, wording
 from ragmeter.report.blocks import Table
-from ragmeter.report.dossier import Dossier, gate_of
+from ragmeter.report.dossier import Dossier
 from ragmeter.report.glossary import (
     CAUSE_TITLES,
     Term,
@@ -179,11 +179,8 @@ def _compared(run: Run, comparison: Comparison) -> dict[str, Any]:
     drawn = {name: explain(name, run) for name in names if name in comparison.metrics and comparison.metrics[name].ci}
     return {
         "comparison": comparison,
-        "gate": gate_of(run),
         "primary": explain(comparison.primary, run),
-        "charts": [
-            charts.differences_chart(comparison, gate_of(run), drawn, width) for width in charts.WIDTHS if drawn
-        ],
+        "charts": [charts.differences_chart(comparison, drawn, width) for width in charts.WIDTHS if drawn],
         "blocks": list(comparison_blocks(comparison)),
     }
 

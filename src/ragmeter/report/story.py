@@ -17,7 +17,7 @@ from ragmeter.run.thresholds import check_thresholds
 from ragmeter.store.database import Database, select
 from ragmeter.tracing.links import trace_url
 
-Status = Literal["passed", "failed", "unmeasured"]
+Status = Literal["passed", "flawed", "failed", "unmeasured"]
 
 _EARLIER = """
 SELECT position, case_id, repeat, user_input, history, response, error, diagnosis
@@ -145,7 +145,9 @@ class Storyteller:
             return "failed"
         if lead is None or row.diagnosis == "unmeasured":
             return "unmeasured"
-        return "failed" if lead.low else "passed"
+        if lead.low:
+            return "failed"
+        return "passed" if row.diagnosis == "healthy" else "flawed"
 
     def _earlier_answer(self, case: Case, repeat: int) -> Earlier | None:
         """As in a comparison, a reworded question is another question, unless one side has no wording."""

@@ -33,7 +33,7 @@ def worst_rows(db: Database, run: Run, most: int) -> list[WorstRow]:
         return []
     metric = lead_metric(run)
     sign = -1 if metric and explain(metric, run).lower_is_better else 1
-    given = {"run": run.run_id, "metric": metric, "sign": sign, "most": most}
+    given: dict[str, object] = {"run": run.run_id, "metric": metric, "sign": sign, "most": most}
     given |= {"mark": run.summary.pass_mark, "covered": run.summary.covered}
     return [WorstRow(*found) for found in db.execute(_WORST, given).fetchall()]
 

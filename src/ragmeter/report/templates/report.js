@@ -4,6 +4,7 @@
 const PAGE_SIZE = 20;
 const STATUSES = {
   failed: { text: "✕ failed", tone: "bad" },
+  flawed: { text: "! flawed", tone: "doubt" },
   unmeasured: { text: "? unmeasured", tone: "unknown" },
   passed: { text: "✓ passed", tone: "good" },
 };
@@ -198,7 +199,7 @@ function section(title, list, items) {
 
 function opening(story) {
   const cause = causes[story.cause];
-  const tone = story.cause === "healthy" ? STATUSES[story.status].tone : story.cause === "unmeasured" ? "unknown" : "bad";
+  const { tone } = STATUSES[story.status];
   const link = { href: story.trace_url, target: "_blank", rel: "noopener noreferrer" };
   const trace = /^https?:\/\//i.test(story.trace_url ?? "") && [" · ", Object.assign(make("a", "Open its trace"), link)];
   const rephrase = story.rephrase === story.question ? "the question as it was asked" : story.rephrase;
