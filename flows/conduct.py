@@ -96,7 +96,7 @@ def name_run(name: str) -> None:
 
 
 def tell_of_crash(flow: Flow[..., Any] | None, flow_run: FlowRun, state: State[Any]) -> None:
-    ending = Ending(word=Word.CRASHED, message=f"The flow run `{flow_run.name}` did not finish. {state.message or ''}")
+    ending = Ending(word=Word.CRASHED, message=f"A run did not finish. {state.message or ''}")
     profile, home = (Path(flow_run.parameters[name]) for name in ("profile", "home"))
     for problem in tell_of_failure(profile, Store(home), ending, url=url_for(flow_run)):
         _log(problem)

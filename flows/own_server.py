@@ -55,7 +55,8 @@ def check_address(host: str, port: int) -> Address:
         with listen(Address(host, port)) as listener:
             return Address(host, listener.getsockname()[1])
     except (OSError, TypeError) as error:
-        cause = os.strerror(error.errno) if isinstance(error, OSError) and (error.errno or 0) > 0 else "no such address"
+        number = getattr(error, "errno", None) or 0
+        cause = os.strerror(number) if number > 0 else "no such address"
         raise InputError(
             f"Cannot listen on {host}, port {port}: {cause}. Choose another --port or --host, "
             "or set PREFECT_API_URL to use a server that is running."

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from uuid import UUID
 
+from prefect import State
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
 from prefect.client.schemas.objects import FlowRun
@@ -27,7 +28,7 @@ def settle_abandoned_runs(client: SyncPrefectClient, served: Collection[UUID]) -
     for run in _runs(client, served, "CANCELLING"):
         client.set_flow_run_state(run.id, Cancelled(message=run.state and run.state.message), force=True)
     for run in _runs(client, served, "RUNNING"):
-        crashed = Crashed(message="`ragmeter serve` was ended while this ran.")
+        crashed: State[None] = Crashed(message="`ragmeter serve` was ended while this ran.")
         client.set_flow_run_state(run.id, crashed, force=True)
         tell_of_crash(None, run, crashed)
 

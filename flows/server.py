@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import Any
 from urllib.parse import urlsplit
 
 import httpx
@@ -90,7 +91,7 @@ def lasting_server(url: str, *, own: bool) -> Iterator[None]:
     """Clients inside talk to this API, which is the user's server or, if `own`, the one that `serve` started."""
     from prefect import settings
 
-    chosen: dict[settings.Setting, object] = {settings.PREFECT_API_URL: url}
+    chosen: dict[Any, object] = {settings.PREFECT_API_URL: url}
     if own:
         _bypass_proxies(urlsplit(url).hostname or "")
         chosen |= {settings.PREFECT_API_AUTH_STRING: auth_string(), settings.PREFECT_API_KEY: None}

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from prefect.states import Cancelled, Completed, Failed, State
+from prefect import State
+from prefect.states import Cancelled, Completed, Failed
 
 from ragmeter.unattended.endings import FAILURES, NOT_EVALUATED, Ending
 

@@ -1,5 +1,6 @@
 """Tells the profile's `[notify]` of alarms, failed gates and failed runs. Nothing here fails a run."""
 
+import asyncio
 import os
 from functools import partial
 
@@ -51,7 +52,9 @@ def _send_through_block(slug: str, notice: Notice) -> None:
             block = Block.load(slug)
         if isinstance(block, NotificationBlock):
             with block.raise_on_failure():
-                block.notify(notice.text, subject=f"ragmeter: {notice.state}")
+                sending = block.notify(notice.text, subject=f"ragmeter: {notice.state}")
+                if asyncio.iscoroutine(sending):  # Prefect's own blocks send at once, but others need not
+                    asyncio.run(sending)
             return
     except Exception as error:  # a block may raise anything, and its text may hold its secret
         raise CannotMeasure(f"Check that {slug} exists and works ({type(error).__name__}).") from None

@@ -8,4 +8,6 @@ from ragmeter.unattended.worst_rows import worst_rows_markdown
 @stage("worst-rows")
 def show_worst_rows(run: RunHandle) -> None:
     session = run.session
-    publish_markdown("worst-rows", session.run, worst_rows_markdown(session.run, session.rows))
+    with session.store.reading() as db:
+        markdown = worst_rows_markdown(db, session.run)
+    publish_markdown("worst-rows", session.run, markdown)

@@ -60,7 +60,7 @@ class Site:
         )
         self.held, self.go = threading.Event(), threading.Event()
         self.good, self.bad = Shop(), Shop()
-        self.bad.misses = range(ROWS)
+        self.good.misses, self.bad.misses = (1,), range(ROWS)
         self.sut, self.nightly_sut = (stack.enter_context(Server(reply)) for reply in (self._answer, self._answer_once))
         self.hook = stack.enter_context(Server(lambda _: {}))
         judge = stack.enter_context(JudgeServer())
@@ -240,6 +240,7 @@ def test_a_run_takes_the_parameters_of_the_form(site, ragmeter):
     artifacts = {artifact["key"]: artifact["data"] for artifact in found}
     assert artifacts.keys() >= {"progress-bot", "summary-bot", "comparison-bot", "worst-rows-bot"}
     assert r"| \<b\>What\</b\> \| is the \!\[price\](x) of item 1 |" in artifacts["worst-rows-bot"]
+    assert "item 3" not in artifacts["worst-rows-bot"]
 
 
 def test_the_schedule_starts_a_monitored_run_in_the_profiles_time_zone(site, ragmeter):

@@ -5,9 +5,9 @@ from enum import StrEnum
 from ragmeter.compare.records import Comparison
 from ragmeter.compare.wording import headline
 from ragmeter.errors import Exit, InputError, RagmeterError
-from ragmeter.metrics.overall import OVERALL
 from ragmeter.records import Record
 from ragmeter.report import wording
+from ragmeter.report.glossary import lead_metric
 from ragmeter.run.outcome import Outcome
 from ragmeter.run.records import Summary
 from ragmeter.text import count
@@ -72,19 +72,14 @@ def _word_and_message(outcome: Outcome) -> tuple[Word, str]:
         return Word.THRESHOLD_MISSED, f"{count(summary.thresholds['missed'], 'score')} missed a threshold."
     if outcome.thresholds_exit_code:
         return Word.COULD_NOT_MEASURE, f"{count(summary.thresholds['error'], 'score')} with a threshold failed."
-    return Word.COMPLETED, _overall_sentence(summary)
+    return Word.COMPLETED, _lead_sentence(summary, lead_metric(outcome.run))
 
 
-def _overall_sentence(summary: Summary) -> str:
-    if (name := leading_metric(summary)) is None:
+def _lead_sentence(summary: Summary, name: str | None) -> str:
+    if name is None:
         return "No metric applied to any row."
     metric = summary.metrics[name]
     return f"The mean of {name} is {wording.figure(metric.mean)} over {count(metric.scored, 'scored row')}."
-
-
-def leading_metric(summary: Summary) -> str | None:
-    scored = [name for name, metric in summary.metrics.items() if metric.scored]
-    return OVERALL if OVERALL in scored else next(iter(scored), None)
 
 
 def ending_of_comparisons(comparisons: list[Comparison]) -> Ending:

@@ -32,5 +32,5 @@ def news_of(outcome: Outcome) -> News:
     if ending.word in (Word.GATE_PASSED, Word.GATE_FAILED):
         # Apart, so that a shelved pull request does not hush a bad index.
         topic = "index gate" if options.index_version else "gate"
-        episodes[topic] = options.baseline if ending.word == Word.GATE_FAILED else None
+        episodes[topic] = ending.word if ending.word == Word.GATE_FAILED else None
     return News(ending, episodes, options.index_version)

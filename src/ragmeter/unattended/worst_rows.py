@@ -1,38 +1,28 @@
 """The rows that most need a look, for a run's page."""
 
-from collections.abc import Sequence
-
-from ragmeter.records import Row
 from ragmeter.report.blocks import Block, Table, as_markdown
+from ragmeter.report.glossary import lead_metric
 from ragmeter.report.wording import figure
+from ragmeter.report.worst import WorstRow, rows_of_question, worst_rows
 from ragmeter.run.records import Run
-from ragmeter.text import count, shorten
-from ragmeter.unattended.endings import leading_metric
+from ragmeter.store.database import Database
+from ragmeter.text import shorten
 
 _SHOWN = 10
 _WIDTH = 160
 
 
-def worst_rows_markdown(run: Run, rows: Sequence[Row]) -> str:
-    blocks: list[Block] = []
-    if metric := run.summary and leading_metric(run.summary):
-        sign = -1 if run.provenance.metrics[metric].lower_is_better else 1
-        values = [(score.value, row) for row in rows if (score := row.scores.get(metric)) and score.value is not None]
-        worst = sorted(values, key=lambda pair: sign * pair[0])[:_SHOWN]
-        cells = [(figure(value), row.diagnosis, *_texts(row)) for value, row in worst]
-        blocks.append(Table((metric, "Diagnosis", "Question", "Answer", "Reference"), cells))
-    if failed := [(row, why) for row in rows if (why := _failure(row))]:
-        blocks.append(f"{count(len(failed), 'row')} could not be fully measured.")
-        reasons = [(shorten(row.case.user_input, _WIDTH), shorten(why, _WIDTH)) for row, why in failed[:_SHOWN]]
-        blocks.append(Table(("Question", "Why"), reasons))
-    blocks.append(f"To see every row: ragmeter show {run.run_id}")
-    return as_markdown("The worst rows", blocks)
+def worst_rows_markdown(db: Database, run: Run) -> str:
+    columns = (lead_metric(run) or "Score", "Diagnosis", "Question", "Answer", "Reference")
+    cells = [_cells(db, run, worst) for worst in worst_rows(db, run, _SHOWN)]
+    found: Block = Table(columns, cells) if cells else "No row has a fault or is under the pass mark."
+    return as_markdown("The worst rows", [found, f"For more: ragmeter show {run.run_id}"])
 
 
-def _texts(row: Row) -> list[str]:
-    texts = (row.case.user_input, row.answer.response, next(iter(row.case.references), ""))
-    return [shorten(text, _WIDTH) for text in texts]
-
-
-def _failure(row: Row) -> str | None:
-    return row.answer.error or next((score.reason for score in row.scores.values() if score.status == "failed"), None)
+def _cells(db: Database, run: Run, worst: WorstRow) -> list[str]:
+    repeats, metric = rows_of_question(db, run, worst.id), lead_metric(run) or ""
+    row = next((row for row in repeats if metric in row.scores and row.scores[metric].value == worst.value), repeats[0])
+    failure = row.answer.error or next((one.reason for one in row.scores.values() if one.status == "failed"), None)
+    answer = f"Not measured: {failure}" if failure and worst.value is None else row.answer.response
+    texts = (row.case.user_input, answer, next(iter(row.case.references), ""))
+    return [figure(worst.value), worst.diagnosis, *(shorten(text, _WIDTH) for text in texts)]
