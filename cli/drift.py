@@ -28,6 +28,7 @@ def drift(
 ) -> None:
     """Look for drift in a profile's monitored runs, or in a file. Exits 1 on an alarm."""
     from ragmeter.cli.blocks import print_drift
+    from ragmeter.compare.sides import named_metrics
     from ragmeter.dataset.series import read_series
     from ragmeter.drift.detection import drift_in_file, drift_in_store
     from ragmeter.drift.stored import accept_level
@@ -48,7 +49,9 @@ def drift(
         start_epoch(store.home, settings.judge)
         say("The judge counts as a new one: its cached replies are set aside, and baselines begin anew.", stderr=True)
     if file:
-        report = drift_in_file(read_series(file, settings.reading, scale=scale), settings)
+        report = drift_in_file(
+            read_series(file, settings.reading, scale=scale, named=named_metrics(settings)), settings
+        )
     else:
         report = drift_in_store(store, settings)
     if as_json:

@@ -26,8 +26,10 @@ def import_(
     as_json: AsJson = False,
 ) -> None:
     """Store past results, or a past series of means, under a profile's name."""
+    from ragmeter.compare.sides import named_metrics
     from ragmeter.dataset.columns import find_layout
     from ragmeter.dataset.results import read_results, read_series
+    from ragmeter.dataset.series import spans_days
     from ragmeter.dataset.table import read_table
     from ragmeter.profile import amend, load_profile
     from ragmeter.store.importing import Importer
@@ -37,13 +39,14 @@ def import_(
         raise InputError("--same-judge needs the judge's profile. Add --profile.")
     settings = amend(load_profile(profile), reading=reading(column, sheet))
     importer = Importer(Store(), settings, label, same_judge)
-    fields = find_layout(read_table(file, settings.reading), settings.reading, scored=True).fields
-    if series or not fields.keys() & {"id", "user_input"}:
-        means = read_series(file, settings.reading, scale=scale)
+    table, named = read_table(file, settings.reading), named_metrics(settings)
+    fields = find_layout(table, settings.reading, scored=True).fields
+    if series or ("user_input" not in fields and ("id" not in fields or spans_days(table))):
+        means = read_series(file, settings.reading, scale=scale, named=named)
         runs, notes = importer.series(means), means.notes
         done = f"Imported {count(len(runs), 'run')} into the drift series of {settings.name}."
     else:
-        results = read_results(file, settings.reading, scale=scale)
+        results = read_results(file, settings.reading, scale=scale, named=named)
         runs, notes = [importer.results(results, monitor=monitor)], results.notes
         done = f"Imported {count(len(results.rows), 'row')} as run {runs[0].run_id}, with {', '.join(results.metrics)}."
     for note in notes:

@@ -126,3 +126,44 @@ def test_what_cannot_be_compared_is_refused(compare, candidate, flags, words):
 
 def test_a_missing_file_is_called_that(ragmeter):
     assert "gone.csv: no such file" in ragmeter("compare", "gone.csv", "latest").err
+
+
+@pytest.mark.parametrize(
+    ("column", "metric"),
+    [("no_pii", "no_pii"), ("Faithfulness", "faithfulness"), ("answer_relevance", "answer_relevancy")],
+)
+def test_the_primary_may_be_named_as_the_file_names_it(compare, column, metric):
+    ran = compare(rows(**{column: False}), rows(**{column: True}), "--metric", column)
+    assert (ran.code, ran.json["primary"], ran.json["metrics"][metric]["difference"]) == (0, metric, 1)
+
+
+def test_scores_are_told_from_timings_by_their_names(compare):
+    base, candidate = (rows(token_f1=score, reciprocal_rank=score, ttft=1 - score, fold=0) for score in (0.3, 0.7))
+    ran = compare(base, candidate)
+    assert (ran.code, list(ran.json["metrics"])) == (0, ["overall", "token_f1", "reciprocal_rank"])
+
+
+@pytest.mark.parametrize("column", ["Hallucination", "toxicity_score", "noise_sensitivity(mode=irrelevant)"])
+def test_a_rise_in_another_tools_measure_of_faults_is_shelved(compare, column):
+    ran = compare(rows(tone=0.5, **{column: 0.1}), rows(tone=0.9, **{column: 0.6}))
+    assert ran.json["verdict"] == "shelve"
+    assumed = {"Higher is taken to be better for tone.", f"Lower is taken to be better for {column}."}
+    assert assumed <= set(ran.json["notes"])
+
+
+def test_an_error_is_the_worst_score_in_a_file_without_answers(compare):
+    candidate = rows(overall=lambda i: None if i < 3 else 0.5, error=lambda i: "timed out" if i < 3 else None)
+    overall = compare(rows(overall=0.5), candidate).json["metrics"]["overall"]
+    assert (overall["n"], overall["difference"]) == (60, pytest.approx(-0.025))
+
+
+def test_scores_on_only_the_best_repeats_do_not_ship(compare):
+    base = rows(overall=0.9) + rows(overall=0.1) * 2
+    assert compare(base, rows(overall=0.9) + rows(overall=None) * 2).json["verdict"] == "inconclusive"
+    assert compare(base, rows(overall=0.9) * 2 + rows(overall=None)).json["verdict"] == "ship"
+
+
+def test_an_overall_score_that_rose_because_a_part_was_left_out_does_not_ship(compare):
+    ran = compare(rows(overall=0.72, answer_correctness=0.9, faithfulness=0), rows(overall=0.9, answer_correctness=0.9))
+    assert (ran.json["verdict"], ran.json["metrics"]["overall"]["n"]) == ("inconclusive", 0)
+    assert compare(rows(overall=0.72, answer_correctness=0.9, faithfulness=0), rows(overall=0.9)).code == 0

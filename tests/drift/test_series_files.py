@@ -66,3 +66,31 @@ def test_imported_results_are_a_run_like_any_other(ragmeter, tmp_path):
 
 def test_drift_needs_a_source(ragmeter):
     assert ragmeter("drift").code == 2
+
+
+def test_a_metric_may_be_named_as_the_file_names_it(ragmeter, series):
+    path = series(SERIES, Faithfulness=0.9, no_pii=0.9)
+    ran = ragmeter("drift", "--file", path, "--metric", "Faithfulness,no_pii", "--json")
+    assert (ran.code, list(ran.json["metrics"])) == (0, ["faithfulness", "no_pii"])
+
+
+def test_a_line_for_each_question_is_no_series(ragmeter, tmp_path):
+    (tmp_path / "results.csv").write_text("question,overall\n" + "".join(f"Why {n}?,0.5\n" for n in range(20)))
+    ran = ragmeter("drift", "--file", tmp_path / "results.csv")
+    assert ran.code == 2
+    assert "a line for each question" in " ".join(ran.err.split())
+
+
+def test_lines_of_one_run_are_pointed_out(ragmeter, series):
+    notes = ragmeter("drift", "--file", series(SERIES, run_id="a"), "--json").json["notes"]
+    assert notes == ["Some lines have the same `run_id`. Each line counts as a run of its own."]
+
+
+def test_ids_with_a_day_each_are_imported_as_runs(ragmeter, tmp_path, write_profile):
+    lines = (f"r{day},2025-01-{day:02},{value}\n" for day, value in enumerate(SERIES, 1))
+    (tmp_path / "past.csv").write_text("id,date,overall\n" + "".join(lines))
+    profile = write_profile()
+    assert len(ragmeter("import", tmp_path / "past.csv", "--profile", profile, "--json").json["run_ids"]) == 18
+    assert ragmeter("drift", "--profile", profile).code == 1
+    unscored = ragmeter("drift", "--profile", profile, "--metric", "faithfulness", "--json").json
+    assert unscored["message"] == "Nothing was tested: the latest run has no scores for faithfulness."

@@ -7,8 +7,9 @@ from typing import Any
 from ragmeter.compare.pairing import Pairs, match_questions, pair_scores
 from ragmeter.compare.records import Comparison, Contender, Contrast, MetricComparison, Move, PassFail, Unpaired
 from ragmeter.compare.settings import GateSettings
-from ragmeter.compare.sides import Attempt, Side
+from ragmeter.compare.sides import Attempt, Side, assumed_directions
 from ragmeter.compare.yardstick import require_same_yardstick
+from ragmeter.dataset.names import known_metric
 from ragmeter.errors import InputError
 from ragmeter.metrics.overall import OVERALL
 from ragmeter.metrics.rephrase_fidelity import REPHRASE_FIDELITY
@@ -19,6 +20,7 @@ from ragmeter.stats.verdict import COVERAGE_FLOOR, Decision, Evidence, Rule, dec
 from ragmeter.text import count, suggestion
 
 _MOVES_KEPT = 10
+_ROUNDING = 0.001  # of scores in a file
 
 
 @dataclass(frozen=True)
@@ -58,12 +60,19 @@ def _pair(base: Side, candidate: Side, scoring: ScoringSettings) -> _Paired:
             f"{base.name} has {', '.join(base.metrics)}, and {candidate.name} has {', '.join(candidate.metrics)}: "
             "no metric is in both. Give the same metric the same name."
         )
-    lower = base.lower_is_better | candidate.lower_is_better
-    notes = [*base.notes, *candidate.notes, *_notes(base, candidate, shared)]
+    # A run knows which way its metrics run, and a file can only guess.
+    declared = [side for side in (base, candidate) if side.measured_here]
+    lower = frozenset[str]().union(*(side.lower_is_better for side in declared or (base, candidate)))
+    notes = [
+        *base.notes,
+        *candidate.notes,
+        *_notes(base, candidate, shared),
+        *assumed_directions(() if declared else shared, lower),
+    ]
     own = candidate.measured_here or base.measured_here
     weights = (Weights.model_validate(own.provenance.formulas.get("weights", {})) if own else scoring.weights).parts()
     if not (base.measured_here and candidate.measured_here):
-        weights = {name: weight for name, weight in weights.items() if name in shared}
+        weights = _known_parts((base, candidate), weights, shared)
     if OVERALL not in shared and len(weights := weights or {name: 1.0 for name in shared if name not in lower}) > 1:
         total = sum(weights.values())
         formula = " + ".join(f"{weight / total:.3g} × {name}" for name, weight in weights.items())
@@ -91,6 +100,24 @@ def _with_overall(side: Side, weights: dict[str, float]) -> Side:
     return replace(side, attempts=tuple(map(completed, side.attempts)))
 
 
+def _known_parts(sides: Sequence[Side], weights: dict[str, float], shared: list[str]) -> dict[str, float]:
+    """A file may just not show a part of its overall score. So one side's part counts only if the sums prove it."""
+    common = {name: weight for name, weight in weights.items() if name in shared}
+    if common == weights or all(_adds_up(side, common) for side in sides):
+        return common
+    return weights if all(_adds_up(side, weights) for side in sides) else common
+
+
+def _adds_up(side: Side, weights: dict[str, float]) -> bool:
+    """Whether the side's overall scores are what these weights make of its other scores."""
+    gaps = [
+        None if (made := remade.values.get(OVERALL)) is None else abs(made - given)
+        for attempt, remade in zip(side.attempts, _with_overall(side, weights).attempts, strict=True)
+        if attempt.case.answerable and (given := attempt.values.get(OVERALL)) is not None
+    ]
+    return bool(gaps) and all(gap is not None and gap <= _ROUNDING for gap in gaps)
+
+
 def _notes(base: Side, candidate: Side, shared: list[str]) -> Iterator[str]:
     for side in (base, candidate):
         if alone := [name for name in side.metrics if name not in shared and name != OVERALL]:
@@ -112,12 +139,14 @@ def _primary(everyone: Sequence[_Paired], gate: GateSettings) -> str:
     shared = [name for name in everyone[0].pairs if all(name in paired.pairs for paired in everyone)]
     if not shared:
         raise InputError("No metric applies to any question of both sides. `ragmeter show RUN` says why.")
-    for name in (gate.metric, *(gate.guardrails or ())):
+    asked = gate.metric if gate.metric is None or gate.metric in shared else known_metric(gate.metric) or gate.metric
+    for name in (asked, *(gate.guardrails or ())):
         if name is not None and name not in shared:
             raise InputError(f"The two sides have no scores for `{name}` to compare. {suggestion(name, shared)}")
-    if gate.metric or OVERALL in shared:
-        return gate.metric or OVERALL
-    if len(choices := [name for name in shared if name in Weights.model_fields] or shared) > 1:
+    if asked or OVERALL in shared:
+        return asked or OVERALL
+    rising = [name for name in shared if name not in everyone[0].lower_is_better]
+    if len(choices := [name for name in shared if name in Weights.model_fields] or rising or shared) > 1:
         raise InputError(f"There is no overall score. Name the primary with --metric: {', '.join(shared)}.")
     return choices[0]
 

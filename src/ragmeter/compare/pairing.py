@@ -116,7 +116,9 @@ def _mean(question: Question, metric: str, worst: float) -> float | str:
         if metric in attempt.values
     ]
     scored = [value for value in values if value is not None]
-    return sum(scored) / len(scored) if scored else _FAILED if values else _NOT_APPLICABLE
+    if 2 * len(scored) < len(values):
+        return _FAILED  # the few repeats that were scored may be the easy ones
+    return sum(scored) / len(scored) if scored else _NOT_APPLICABLE
 
 
 def _parts(question: Question, parts: Collection[str]) -> set[frozenset[str]]:

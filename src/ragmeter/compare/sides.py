@@ -2,14 +2,17 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ragmeter.dataset.cases import derived_id
+from ragmeter.dataset.names import counts_faults
 from ragmeter.dataset.results import Results, read_results
 from ragmeter.dataset.scores import Scale
 from ragmeter.errors import InputError
 from ragmeter.metrics.catalog import built_in
+from ragmeter.metrics.overall import OVERALL
 from ragmeter.profile import Profile
 from ragmeter.records import Case
 from ragmeter.run.records import Run
@@ -75,7 +78,7 @@ def load_side(
     path = Path(name)
     if os.path.isfile(name):  # noqa: PTH113  (Path raises on a label that is too long for a file name)
         profile = profile or Profile()
-        return file_side(read_results(path, profile.reading, scale=scale), profile)
+        return file_side(read_results(path, profile.reading, scale=scale, named=named_metrics(profile)), profile)
     try:
         with store.reading() as db:
             run = find_run(db, name, profile=profile.name if profile and own_runs else None)
@@ -124,4 +127,17 @@ def require_scores(run: Run) -> None:
 
 def lower_is_better(name: str, profile: Profile) -> bool:
     metric = profile.custom.get(name) or built_in(name)
-    return bool(metric and metric.lower_is_better)
+    return metric.lower_is_better if metric else counts_faults(name)
+
+
+def named_metrics(profile: Profile) -> set[str]:
+    gate = profile.gate
+    return {*profile.custom, *profile.drift.metrics, *gate.floors, *(gate.guardrails or ()), gate.metric or OVERALL}
+
+
+def assumed_directions(metrics: Iterable[str], lower: Collection[str]) -> Iterator[str]:
+    """A file does not say which way a metric of its own runs, so the user is told what was assumed."""
+    foreign = [name for name in metrics if name != OVERALL and not built_in(name)]
+    for better in ("Higher", "Lower"):
+        if names := [name for name in foreign if (name in lower) == (better == "Lower")]:
+            yield f"{better} is taken to be better for {', '.join(names)}."

@@ -87,6 +87,7 @@ def read_cases(
     if recorded and len(read) > 1 and not any(_has_answer(values) for _, values in read):
         recorded = False
         notes.append(f"The column `{layout.fields['response'][0]}` is empty, so the file has no recorded answers.")
+    recorded |= "error" in layout.fields and any("error" in values for _, values in read)
     cases: list[Case] = []
     numbers: list[int] = []
     first_with_id: dict[str, tuple[int, Case]] = {}

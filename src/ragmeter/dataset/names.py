@@ -59,6 +59,8 @@ _METRICS = {
     "mrr": "",
     "map": "",
 }
+# Other tools' metrics that count faults: DeepEval's three, and ragas's second kind of noise sensitivity.
+_FAULT = re.compile(r"(hallucination|toxicity|bias|noisesensitivity.*)(score|rate)?|errorrate")
 _RANKING = re.compile(r"(recall|precision|hit|ndcg)(?:@|at)(\d+)")
 _KEYED = re.compile(r"(labels|thresholds)\s*\.\s*(.+)", re.IGNORECASE)
 
@@ -80,6 +82,10 @@ def known_metric(name: str) -> str | None:
     """Ragmeter's name for the metric that a column holds, if it has one."""
     ranking = _RANKING.fullmatch(plain(name))
     return f"{ranking[1]}@{ranking[2]}" if ranking else _METRIC_BY_NAME.get(plain(name))
+
+
+def counts_faults(name: str) -> bool:
+    return bool(_FAULT.fullmatch(plain(name)))
 
 
 def is_known(name: str) -> bool:

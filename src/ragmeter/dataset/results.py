@@ -1,10 +1,12 @@
 """Result files: a row for each question, with a column for each metric."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ragmeter.dataset.cases import read_cases, refuse
-from ragmeter.dataset.columns import find_layout, how_to_map, list_columns
+from ragmeter.dataset.columns import Layout, find_layout, how_to_map, list_columns
+from ragmeter.dataset.names import plain
 from ragmeter.dataset.scores import Scale, find_scores, spread_scores
 from ragmeter.dataset.series import Series, SeriesPoint, read_series
 from ragmeter.dataset.settings import DETECT, ReadingSettings
@@ -41,7 +43,9 @@ class Results:
     notes: tuple[str, ...]
 
 
-def read_results(source: Source, settings: ReadingSettings = DETECT, *, scale: Scale | None = None) -> Results:
+def read_results(
+    source: Source, settings: ReadingSettings = DETECT, *, scale: Scale | None = None, named: Collection[str] = ()
+) -> Results:
     """`scale` is the lowest and the highest rating, for a file whose scores do not run from 0 to 1."""
     table = spread_scores(read_table(source, settings))
     layout = find_layout(table, settings, scored=True)
@@ -50,8 +54,11 @@ def read_results(source: Source, settings: ReadingSettings = DETECT, *, scale: S
             f"{table.name} has no column of ids or questions. Its columns are {list_columns(table)}. "
             f"Call one `id` or `user_input`, or name it with {how_to_map('user_input')}."
         )
-    found = find_scores(table, layout.kept, scale)
+    found = find_scores(table, layout.kept, scale, named)
     layout = replace(layout, kept=[column for column in layout.kept if column not in found.columns])
+    # Scores often come without the answers, and a row on which the system failed must still count against it.
+    if (errors := [column for column in layout.kept if plain(column) == "error"]) and "error" not in settings.columns:
+        layout = Layout(layout.fields | {"error": errors}, [c for c in layout.kept if c not in errors], layout.notes)
     dataset, problems = read_cases(table, layout, settings, need_question=False)
     refuse(table.name, problems[:1])
     metrics = tuple(found.metrics)

@@ -1,7 +1,7 @@
 """Finds the scores among a table's columns."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Literal, NamedTuple, get_args
@@ -21,8 +21,10 @@ Status = Literal["scored", "not_applicable", "failed"]
 _NO_SCORE = re.compile(
     r"\b(latency|duration|time|timestamp|seconds|secs?|ms|length|len|tokens?|cost|price|usd|index|idx|id|number|no|nr"
     r"|n|num|count|size|position|repeat|order|rank|row|rows|run|turn|step|epoch|seed|version|page|year|temperature|top"
-    r"|threshold|weight|difficulty|priority|declined|scored|failed|applicable|low|high|ci|std|unnamed|started)\b"
+    r"|threshold|weight|difficulty|priority|declined|scored|failed|applicable|low|high|ci|std|unnamed|started"
+    r"|elapsed|runtime|ttft|fold|split|batch|trial|attempt|retries)\b"
 )
+_SCORE = re.compile(r"(score|accuracy|rate|\b(f1|precision|recall|overlap|match|similarity|reciprocal rank))$")
 _VERDICT = re.compile(r"\b(pass|passed|success|correct)\b")
 _SAMPLE = 1000  # cells that show whether a column holds numbers at all
 _TOLERANCE = 1e-6  # cosines overshoot 1 by rounding
@@ -74,7 +76,8 @@ def spread_scores(table: Table) -> Table:
     return replace(table, columns=tuple({column: None for row in rows for column in row.cells}), rows=tuple(rows))
 
 
-def find_scores(table: Table, columns: list[str], scale: Scale | None) -> FoundScores:
+def find_scores(table: Table, columns: list[str], scale: Scale | None, named: Collection[str] = ()) -> FoundScores:
+    """`named` are the metrics that the user has asked for, whose columns are scores whatever they are called."""
     if scale and not scale[0] < scale[1]:
         raise InputError(f"A scale from {scale[0]:g} to {scale[1]:g} is empty. Give its lowest rating first.")
     by_name = {plain(column): column for column in columns}
@@ -93,7 +96,7 @@ def find_scores(table: Table, columns: list[str], scale: Scale | None) -> FoundS
             left_out[column] = "it came with the file that ragmeter scored"
             continue
         try:
-            values = _values(table, column, scale, certain=metric is not None or stated)
+            values = _values(table, column, scale, certain=metric is not None or stated or column in named)
         except _NoScore as why:
             if why.args:
                 left_out[column] = why.args[0]
@@ -108,11 +111,17 @@ def find_scores(table: Table, columns: list[str], scale: Scale | None) -> FoundS
     if not found.metrics:
         raise InputError(
             f"{table.name} has no column of scores from 0 to 1. "
-            + (f"Not scores: {explained}. For ratings, give their scale: `--scale 1 5`." if left_out else "Add one.")
+            + (f"Not scores: {explained}. {_cure(left_out)}" if left_out else "Add one.")
         )
     if left_out:
         found.notes.append(f"Left out, as no scores: {explained}.")
     return found
+
+
+def _cure(left_out: dict[str, str]) -> str:
+    if any(left_out.values()):
+        return "For ratings, give their scale: `--scale 1 5`."
+    return "If one is a score, end its name in `_score`."
 
 
 def _has_statuses(table: Table, column: str | None) -> bool:
@@ -128,7 +137,7 @@ def _values(table: Table, column: str, scale: Scale | None, *, certain: bool) ->
     if not certain:
         if not any(_is_number(cell, read) for cell in islice((cell for cell in cells if not is_blank(cell)), _SAMPLE)):
             raise _NoScore
-        if _NO_SCORE.search(words) and not words.endswith(("score", "accuracy", "rate")):
+        if _NO_SCORE.search(words) and not _SCORE.search(words):
             raise _NoScore("")
     low, high = scale or (0, 1)
     values: list[float | None] = []

@@ -1,16 +1,18 @@
 """Drift files: a line for each run, oldest first, with a column for each metric."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from ragmeter.dataset.cells import is_blank
-from ragmeter.dataset.names import plain
-from ragmeter.dataset.rows import name_rows
+from ragmeter.dataset.names import FIELDS, plain
+from ragmeter.dataset.rows import Table, name_rows
 from ragmeter.dataset.scores import Scale, find_scores, spread_scores
 from ragmeter.dataset.settings import DETECT, ReadingSettings
 from ragmeter.dataset.table import Source, TableRow, read_table
+from ragmeter.errors import InputError
 
 _ABOUT_THE_RUN = {
     "date": ("date", "startedat", "timestamp", "createdat", "time", "day"),
@@ -41,14 +43,22 @@ class Series:
     notes: tuple[str, ...]
 
 
-def read_series(source: Source, settings: ReadingSettings = DETECT, *, scale: Scale | None = None) -> Series:
+def read_series(
+    source: Source, settings: ReadingSettings = DETECT, *, scale: Scale | None = None, named: Collection[str] = ()
+) -> Series:
     table = spread_scores(read_table(source, settings))
     by_name = {plain(column): column for column in table.columns}
+    for column in filter(None, map(by_name.get, FIELDS["user_input"][0])):
+        if len({_text(row, column) for row in table.rows} - {None}) > 1:
+            raise InputError(
+                f"{table.name} has a line for each question (`{column}`), and a series needs one for each run. "
+                "Write each run's means on one line, or bring the runs in one by one with `ragmeter import --monitor`."
+            )
     about = {
         field: next((by_name[name] for name in names if name in by_name), None)
         for field, names in _ABOUT_THE_RUN.items()
     }
-    found = find_scores(table, [column for column in table.columns if column not in about.values()], scale)
+    found = find_scores(table, [column for column in table.columns if column not in about.values()], scale, named)
     points = [
         SeriesPoint(
             row.number,
@@ -62,6 +72,9 @@ def read_series(source: Source, settings: ReadingSettings = DETECT, *, scale: Sc
     if empty := [point.row for point in points if not _has_score(point)]:
         notes.append(f"Skipped {name_rows(empty)}: no scores.")
         points = list(filter(_has_score, points))
+    runs = [point.run_id for point in points if point.run_id]
+    if len(set(runs)) < len(runs):
+        notes.append(f"Some lines have the same `{about['run_id']}`. Each line counts as a run of its own.")
     dates = [point.date for point in points]
     if times := _times(dates):
         points = [point._replace(time=time) for point, time in zip(points, times, strict=True)]
@@ -71,6 +84,13 @@ def read_series(source: Source, settings: ReadingSettings = DETECT, *, scale: Sc
     elif any(dates) and not times:
         notes.append("The dates are incomplete or unclear, so the file's order stands. Write them like 2025-03-31.")
     return Series(table.name, tuple(found.metrics), tuple(points), tuple(notes))
+
+
+def spans_days(table: Table) -> bool:
+    """Whether each line has a day of its own, as nightly runs do and the questions of one run do not."""
+    column = next((column for column in table.columns if plain(column) in _ABOUT_THE_RUN["date"]), None)
+    times = _times([_text(row, column) for row in table.rows]) or []
+    return len({time.date() for time in times}) == len(table.rows) > 1
 
 
 def _text(row: TableRow, column: str | None) -> str | None:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ragmeter.compare.sides import lower_is_better
+from ragmeter.compare.sides import assumed_directions, lower_is_better
+from ragmeter.dataset.names import known_metric
 from ragmeter.dataset.series import Series
 from ragmeter.drift.history import History, QuestionScores, read_history, read_question_scores, summary_of
 from ragmeter.drift.records import Alarm, DriftReport, Fallen, MetricDrift, Point
@@ -47,6 +48,7 @@ def drift_in_file(series: Series, profile: Profile) -> DriftReport:
         )
     stale = [name for name in watched if series.points[-1].values[name] is None]
     notes = [*series.notes, *([f"The last line has no value for {', '.join(stale)}."] if stale else [])]
+    notes += assumed_directions(watched, [name for name in watched if watched[name].lower_is_better])
     return _report(series.name, settings, len(series.points), watched, None, notes)
 
 
@@ -67,6 +69,9 @@ def drift_in_store(store: Store, profile: Profile) -> DriftReport:
         for (point, reason), metrics in restarts.items()
     ]
     report = _report(profile.name, settings, len(history.runs), watched, scores, [*notes, *_notes(history)])
+    if history.runs and not names:
+        message = f"Nothing was tested: the latest run has no scores for {', '.join(settings.metrics) or 'any metric'}."
+        report = report.model_copy(update={"message": message})
     if report.since:
         with store.reading() as db:
             changes = tuple(suspects(db, history.runs[report.since.number - 2], history.runs[-1]))
@@ -80,10 +85,11 @@ def _scored(run: Run) -> list[str]:
 
 def _chosen(settings: DriftSettings, known: Sequence[str], profile: Profile | None = None) -> list[str]:
     """A profile's metric may be missing from one night's run, which is no reason to stop watching the others."""
-    for name in settings.metrics:
+    wanted = [name if name in known else known_metric(name) or name for name in settings.metrics]
+    for name in wanted:
         if name not in known and (profile is None or profile.unknown_metric([name])):
             raise InputError(f"The series has no scores for `{name}`. {suggestion(name, known)}")
-    return [name for name in known if name in settings.metrics or not settings.metrics]
+    return [name for name in known if name in wanted or not wanted]
 
 
 def _watch(
