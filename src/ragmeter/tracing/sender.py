@@ -14,7 +14,7 @@ INGESTION_LAG = 60.0
 
 _AT_ONCE = 8
 _MOST_BYTES = {"span": 2_000_000, "score": 900_000}  # the scores route takes 1 MiB
-_MOST_ITEMS = {"span": 5000, "score": 500}
+_MOST_ITEMS = {"span": 5000, "score": 1000}
 _RETRIES = {429: 6, 503: 2}
 _LONGEST_WAIT = 60.0
 _TOO_LARGE = 413
