@@ -62,5 +62,10 @@ def showing_progress() -> Iterator[None]:
         if bars.disable and done and 4 * done // total > 4 * (done - 1) // total:
             screen.print(f"{stage}: {done / total:.0%}")
 
-    with redirect_stdout(sys.stderr), bars, watching(show):
-        yield
+    try:
+        with redirect_stdout(sys.stderr), bars, watching(show):
+            yield
+    except KeyboardInterrupt as interrupt:
+        for note in getattr(interrupt, "__notes__", ()):  # typer ends the command without a word
+            warn(note)
+        raise

@@ -108,7 +108,9 @@ def export(
         run = find_run(db, name)
         rows = [] if means else read_rows(db, run.run_id)
     if run.summary is None:
-        raise InputError(f"Run {run.run_id} is {run.status}, so rows are missing. Finish it with `run --resume`.")
+        stopped = "Finish it with `run --resume`." if run.kind == "run" else "Score the file again."
+        cure = "Wait for it to end." if run.status == "running" else stopped
+        raise InputError(f"Run {run.run_id} is {run.status}, so rows are missing. {cure}")
     if means and not run.summary.covered:
         raise CannotMeasure(f"{wording.coverage_sentence(run.summary)} Its means would mislead, so none were written.")
     if not means and not rows:

@@ -4,6 +4,7 @@ from doubles.http import Server
 from doubles.judge import error
 from doubles.sut import SutServer, completion
 from ragmeter import InputError
+from ragmeter.cli.output import showing_progress
 from ragmeter.profile import load_profile
 from ragmeter.records import Answer
 from ragmeter.run.journal import Journal
@@ -11,6 +12,7 @@ from ragmeter.run.plan import plan_run
 from ragmeter.run.records import Options
 from ragmeter.run.session import Session
 from ragmeter.run.start import plan_from_profile
+from ragmeter.store.rows import read_rows
 from ragmeter.store.store import Store
 
 OPEN = "The gate is open."
@@ -123,3 +125,38 @@ def test_the_journal_outlives_a_line_that_was_cut_short(tmp_path):
     path.write_bytes(path.read_bytes()[:-20])
     Journal(path).add_answer(("later", 0), Answer())
     assert Journal(path).answers == {("whole", 0): Answer(response="Größe\u2028\n"), ("later", 0): Answer()}
+
+
+def test_a_resume_is_refused_once_the_index_facts_have_changed(write_profile, sut):
+    with session_for(write_profile(cases(2), sut, more='[index.facts]\ncollection = "old"')) as session:
+        session.query(range(1))
+    changed = write_profile(cases(2), sut, more='[index.facts]\ncollection = "new"')
+    plan, unfinished = plan_from_profile(changed, Options(), Store(), resume=True)
+    with pytest.raises(InputError, match=r"index\.facts"):
+        Session(plan, Store(), resumed=unfinished)
+
+
+def test_a_resume_on_fewer_recorded_answers_keeps_no_row_of_the_first_attempt(write_profile):
+    recorded = [case | {"response": OPEN} for case in cases(3)]
+    with session_for(write_profile(recorded)) as session:
+        session.loop.run(session.pipeline.answer_and_judge([range(3)]))
+        session.keep(range(3))
+    plan, unfinished = plan_from_profile(write_profile(recorded[2:]), Options(), Store(), resume=True)
+    with Session(plan, Store(), resumed=unfinished) as session:
+        run = session.evaluate()
+    with Store().reading() as db:
+        assert [row.case.user_input for row in read_rows(db, run.run_id)] == ["Question 2?"]
+
+
+def test_an_interrupted_score_leaves_no_journal_and_is_not_said_to_resume(write_profile, ragmeter, home):
+    plan = plan_run(load_profile(write_profile([cases(1)[0] | {"response": OPEN}])), Options())
+    with Session(plan, Store(), kind="score"):
+        pass
+    assert not list(home.glob("unfinished/*"))
+    assert "Score the file again" in ragmeter("export", "latest", "--out", str(home / "rows.csv")).err
+
+
+def test_ctrl_c_says_how_to_go_on(write_profile, sut, capsys):
+    with pytest.raises(KeyboardInterrupt), showing_progress(), session_for(write_profile(cases(1), sut)):
+        raise KeyboardInterrupt
+    assert "add --resume" in capsys.readouterr().err

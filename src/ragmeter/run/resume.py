@@ -34,6 +34,7 @@ def refuse_if_changed(run: Run, plan: Plan, journal: Journal) -> None:
             ("golden set", run.provenance.dataset_hash == plan.dataset.hash),
             ("number of repeats", before.get("repeats") == now["repeats"]),
             ("[sut] section", _system(before.get("sut")) == _system(now["sut"])),
+            ("[index.facts] section", _facts(before.get("index")) == _facts(now["index"])),
         )
         if not same
     ]
@@ -42,6 +43,11 @@ def refuse_if_changed(run: Run, plan: Plan, journal: Journal) -> None:
             f"The {changed[0]} has changed since run {run.run_id} started, so its answers would not fit the rest. "
             "Put it back, or run without --resume."
         )
+
+
+def _facts(index: object) -> object:
+    """They fill the system's placeholders, and the run is recorded as a measure of the index that they describe."""
+    return index.get("facts") if isinstance(index, dict) else None
 
 
 def _system(settings: object) -> dict[str, object]:

@@ -24,7 +24,7 @@ from ragmeter.run.records import Run, Summary
 from ragmeter.run.resume import refuse_if_changed
 from ragmeter.run.services import CACHE_FILE, ask_index, check_reachable, index_facts, needed_models, open_system
 from ragmeter.run.summary import summarise, total_usage
-from ragmeter.store.rows import row_changes, run_call_changes
+from ragmeter.store.rows import row_changes, row_removals, run_call_changes
 from ragmeter.store.runs import run_changes
 from ragmeter.store.store import Store
 from ragmeter.store.workspace import Workspace
@@ -56,6 +56,7 @@ class Session:
         self.plan = plan
         self.store = store
         self._save = save
+        self._resumed = resumed is not None
         profile, options = plan.profile, plan.options
         run_id = resumed.run_id if resumed else secrets.token_hex(6)
         self._workspace = Workspace(store.home, run_id)
@@ -92,6 +93,8 @@ class Session:
         if self._save:
             self._workspace.claim()
         try:
+            if self._resumed:  # every row is stored anew, and recorded answers may have become fewer
+                self.store.write(row_removals(self.run.run_id))
             self._write_run()
         except BaseException:
             self._workspace.release(finished=False)
@@ -110,7 +113,8 @@ class Session:
                 self._update(status="stopped" if stopped else "interrupted", reason=str(cause) if stopped else None)
             if error and self._save and self.run.kind == "run":
                 error.add_note(f"Run {self.run.run_id} is unfinished, and nothing is lost: add --resume to go on.")
-        self._workspace.release(finished=self.run.status == "completed")
+        never_resumed = self.run.kind == "score" and self.run.status != "running"
+        self._workspace.release(finished=self.run.status == "completed" or never_resumed)
 
     def batches(self) -> list[range]:
         rows = len(self.plan.questions)

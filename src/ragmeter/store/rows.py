@@ -8,9 +8,11 @@ from ragmeter.records import Answer, Call, Case, Row
 from ragmeter.store.database import Database, select
 from ragmeter.store.spool import Change
 
+_TABLES = ("answers", "scores", "verdicts", "calls")
+
 
 def row_changes(run_id: str, rows: Sequence[Row]) -> list[Change]:
-    tables: dict[str, list[dict[str, Any]]] = {"answers": [], "scores": [], "verdicts": [], "calls": []}
+    tables: dict[str, list[dict[str, Any]]] = {table: [] for table in _TABLES}
     for row in rows:
         key = {"run_id": run_id, "position": row.position}
         case = row.case.model_dump(exclude={"id", "recorded"}) | {"case_id": row.case.id}
@@ -23,6 +25,10 @@ def row_changes(run_id: str, rows: Sequence[Row]) -> list[Change]:
         tables["calls"] += _numbered(key, map(dict, row.calls))
     replacing = {"run_id": run_id, "position": [row.position for row in rows]}
     return [Change(table, records, replacing) for table, records in tables.items()]
+
+
+def row_removals(run_id: str) -> list[Change]:
+    return [Change(table, [], {"run_id": run_id}) for table in _TABLES]
 
 
 def run_call_changes(run_id: str, calls: Sequence[Call]) -> list[Change]:
