@@ -20,7 +20,7 @@ from ragmeter.judge.cache import Cache
 from ragmeter.judge.interface import Embedder, Judge, Reply, Request, report_call
 from ragmeter.judge.llm.settings import LlmJudgeSettings
 from ragmeter.judge.meter import Meter
-from ragmeter.judge.panel import Panel, _share_limits, bare_embedder, bare_judges
+from ragmeter.judge.panel import Panel, bare_embedder, bare_judges, share_limits
 from ragmeter.judge.settings import EmbeddingsSettings, JudgeSettings
 from ragmeter.records import Call
 from ragmeter.run.plan import Plan
@@ -67,7 +67,7 @@ class DaskPanel(Panel):
 def _shares(run: str, judge: JudgeSettings, embeddings: EmbeddingsSettings, workers: int) -> list[Share]:
     """No more shares than an endpoint takes requests at once. The spending cap stays with the flow."""
     remote = judge if isinstance(judge, LlmJudgeSettings) else None
-    own_limits = bool(embeddings.base_url) and not (remote and _share_limits(remote, embeddings))
+    own_limits = bool(embeddings.base_url) and not (remote and share_limits(remote, embeddings))
     ways = min(workers, remote.concurrency if remote else workers, embeddings.concurrency if own_limits else workers)
     return [
         Share(

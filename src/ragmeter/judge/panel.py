@@ -76,7 +76,7 @@ class Panel:
         embedder = embedder or bare_embedder(
             embeddings,
             meter=self._meter,
-            limiter=limiter if remote and _share_limits(remote, embeddings) else None,
+            limiter=limiter if remote and share_limits(remote, embeddings) else None,
             more_coming=lambda: bool(self._replies.pending),
         )
         self._bare: tuple[Judge | Embedder, ...] = (*judges, embedder)
@@ -120,6 +120,6 @@ def open_panel(
     return Panel(judge, embeddings, Cache(cache), epoch=epoch, spent=spent)
 
 
-def _share_limits(judge: LlmJudgeSettings, embeddings: EmbeddingsSettings) -> bool:
+def share_limits(judge: LlmJudgeSettings, embeddings: EmbeddingsSettings) -> bool:
     own = _LIMITS & embeddings.model_fields_set
     return not own and (embeddings.base_url or "").rstrip("/") == judge.base_url.rstrip("/")
