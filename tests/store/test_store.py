@@ -1,3 +1,6 @@
+import ctypes
+import json
+import os
 import shutil
 import subprocess
 import sys
@@ -161,3 +164,24 @@ def test_a_run_is_found_by_any_of_its_names():
         for name, message in (("aa", "2 runs start with"), ("%", "No run has"), ("", "No run has")):
             with pytest.raises(InputError, match=message):
                 find_run(db, name)
+
+
+def obey_file_modes():
+    """Root ignores them, unless it drops CAP_DAC_OVERRIDE."""
+    if os.geteuid() == 0:
+        assert ctypes.CDLL(None).prctl(24, 1, 0, 0, 0) == 0
+
+
+@pytest.mark.parametrize("waiting", [False, True])
+def test_a_read_only_home_can_be_read(home, waiting):
+    store = Store()
+    store.write(run_changes(a_run("first")))
+    store.load()
+    store.write(run_changes(a_run("second", 1)))
+    assert waiting or store.load()
+    subprocess.run(["chmod", "-R", "a-w", home], check=True)
+    command = [sys.executable, "-m", "ragmeter.cli", "runs", "--json"]
+    listed = subprocess.run(command, capture_output=True, preexec_fn=obey_file_modes)
+    subprocess.run(["chmod", "-R", "u+w", home], check=True)
+    assert [run["run_id"] for run in json.loads(listed.stdout)["runs"]] == ["second", "first"]
+    assert store.has_waiting_results() == waiting

@@ -4,6 +4,7 @@ DuckDB admits one writing process, and even a read-only notebook blocks it. So w
 connections load them, and a reader who finds the database held works on a copy with the spool loaded into it.
 """
 
+import os
 import subprocess
 import sys
 import time
@@ -24,8 +25,9 @@ from ragmeter.text import shorten
 
 _RETRY_WAITS = (0.05, 0.15, 0.3)
 _LONGEST_WAIT_TO_LOAD = 5.0
+_LOCK = "results.lock"
 _RUNNING = "SELECT run_id FROM stored.runs WHERE status = 'running'"
-_COPY = "import shutil, sys\nfor source in sys.argv[2:]: shutil.copy(source, sys.argv[1])"
+_COPY = "import shutil, sys\nfor source, copy in zip(sys.argv[1::2], sys.argv[2::2]): shutil.copyfile(source, copy)"
 
 
 class Store:
@@ -51,9 +53,10 @@ class Store:
     def reading(self) -> Iterator[Database]:
         """A read-only connection. Keep it short, and do not nest it: other ragmeter processes wait for it."""
         with ExitStack() as stack:
+            writable = os.access(self.home, os.W_OK)
             if self.path.exists() or self.has_waiting_results():
-                stack.enter_context(self._turn())
-            db = self._connect_if_current()
+                stack.enter_context(self._turn() if writable else self._turn_without_writing())
+            db = self._connect_if_current(may_load=writable)
             if db is None:
                 db = self._connect_to_copy(Path(stack.enter_context(TemporaryDirectory(prefix="ragmeter-"))))
             yield stack.enter_context(closing(db))
@@ -61,7 +64,7 @@ class Store:
     @contextmanager
     def _turn(self, timeout: float = -1) -> Iterator[None]:
         """Ragmeter's own processes and threads take turns, so only another program can hold the database."""
-        lock = FileLock(self.home / "results.lock")
+        lock = FileLock(self.home / _LOCK)
         with writing(self.path), suppress(Timeout):
             lock.acquire(timeout, poll_interval=0.01)
         if not lock.is_locked:
@@ -70,6 +73,16 @@ class Store:
             yield
         finally:
             lock.release()
+
+    @contextmanager
+    def _turn_without_writing(self) -> Iterator[None]:
+        """For a read-only mount or another user's home, where FileLock cannot open its file."""
+        with ExitStack() as stack:
+            with suppress(OSError, ImportError):
+                import fcntl
+
+                fcntl.flock(stack.enter_context((self.home / _LOCK).open("rb")), fcntl.LOCK_SH)
+            yield
 
     def _load(self) -> bool:
         for wait in (0, *_RETRY_WAITS):
@@ -98,7 +111,7 @@ class Store:
     def _abandoned_runs(self) -> list[str]:
         return [path.name for path in self.home.glob("unfinished/*") if Workspace(self.home, path.name).is_abandoned()]
 
-    def _connect_if_current(self) -> Database | None:
+    def _connect_if_current(self, *, may_load: bool) -> Database | None:
         if not self.has_waiting_results():
             db = self._connect_to_read() if self.path.exists() else None
             if db is None:
@@ -107,7 +120,7 @@ class Store:
             if running is not None and running.isdisjoint(self._abandoned_runs()):
                 return db
             db.close()
-        return self._connect_to_read() if self._load() else None
+        return self._connect_to_read() if may_load and self._load() else None
 
     def _connect_to_read(self) -> Database | None:
         with suppress(duckdb.IOException, duckdb.ConnectionException):
@@ -120,7 +133,8 @@ class Store:
         try:
             # In another process: if this one holds the database, closing the file here would drop its lock.
             if files:
-                subprocess.run([sys.executable, "-I", "-c", _COPY, folder, *files], check=True, capture_output=True)
+                pairs = [path for file in files for path in (file, folder / file.name)]
+                subprocess.run([sys.executable, "-I", "-c", _COPY, *pairs], check=True, capture_output=True)
             with closing(connect(copy)) as db:
                 self._bring_up_to_date(db)
             return connect(copy, read_only=True)
