@@ -1,10 +1,12 @@
 import asyncio
+import json
 import sqlite3
 import subprocess
 import sys
 
 import pytest
 
+from doubles.http import Reply, Server
 from doubles.panel import CLAIMS, HALF_TRUE, SUPPORT, Sitting, numbered, outline, sections
 from ragmeter.errors import CannotMeasure, JudgeFailure
 from ragmeter.judge import cache as caching
@@ -136,3 +138,23 @@ def test_a_damaged_entry_gets_the_same_cure(server, cache):
         database.execute("UPDATE replies SET value = x'7b00'")
     with pytest.raises(CannotMeasure, match="Delete it"):
         Sitting(server, cache).ask(CLAIMS)
+
+
+@pytest.mark.parametrize("settings", [{}, {"max_prompt_tokens": 1000}], ids=["uncounted", "in parts"])
+def test_a_run_from_the_cache_has_the_facts_and_warnings_of_the_run_that_paid(cache, settings):
+    def respond(request):
+        message = json.loads(request.json["messages"][-1]["content"])
+        verdicts = [{"id": claim["id"], "verdict": "absent"} for claim in message["claims"]]
+        choice = {"message": {"content": json.dumps({"verdicts": verdicts})}}
+        return Reply({"model": "fallback" if len(server.requests) > 1 else "first", "choices": [choice]})
+
+    long = SUPPORT.model_copy(update={"sources": tuple(f"Line {n} is long. " * 100 for n in range(3))})
+    with Server(respond) as server:
+        server.base_url = server.url
+        paid, free = Sitting(server, cache, **settings), Sitting(server, cache, **settings)
+        assert paid.ask_in_turn(SUPPORT, long) == free.ask_in_turn(SUPPORT, long)
+    assert free.calls == []
+    assert free.panel.facts() == paid.panel.facts()
+    assert free.panel.facts()["models"] == ["fallback", "first"]
+    assert free.panel.notes() == paid.panel.notes()
+    assert ("read in parts" if settings else "would go unseen") in free.panel.notes()[1]

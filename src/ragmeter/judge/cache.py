@@ -4,7 +4,7 @@ import asyncio
 import sqlite3
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import cast
 
@@ -16,6 +16,7 @@ from ragmeter.concurrency import together
 from ragmeter.errors import CannotMeasure
 from ragmeter.judge.interface import Embedder, Judge, Reply, Request
 from ragmeter.judge.meter import Meter
+from ragmeter.judge.origin import Origin, gathering_origins, report_origin
 from ragmeter.text import digest
 
 _LOCK_WAIT = 30.0  # seconds
@@ -121,7 +122,7 @@ class Memo:
 
 
 class Replies:
-    """One judge's replies in a memo."""
+    """One judge's replies in a memo. A second line, if there is one, holds the reply's origin."""
 
     def __init__(self, memo: Memo, identity: dict[str, JsonValue], epoch: int = 0) -> None:
         self._memo = memo
@@ -129,11 +130,16 @@ class Replies:
 
     async def get(self, request: Request[Reply], ask: Callable[[], Awaitable[Reply]]) -> Reply:
         async def work() -> bytes:
-            return (await ask()).model_dump_json().encode()
+            with gathering_origins() as origins:
+                reply = (await ask()).model_dump_json()
+            origin = reduce(Origin.joined, origins).model_dump_json(exclude_defaults=True) if origins else ""
+            return f"{reply}\n{origin}".strip().encode()
 
         key = digest([self._scope, request.primitive, request.model_dump()], _KEY_LENGTH)
-        stored = await self._memo.get(key, work)
+        stored, _, origin = (await self._memo.get(key, work)).partition(b"\n")
         try:
+            if origin:
+                report_origin(Origin.model_validate_json(origin))
             return cast(Reply, request.reply_type.model_validate_json(stored))
         except ValidationError:
             raise CannotMeasure(
@@ -155,7 +161,11 @@ class CachedJudge:
     async def ask(self, request: Request[Reply]) -> Reply:
         if observe := getattr(self._inner, "observe", None):
             observe(request)  # so that its notes hold for cached replies too
-        return await self._replies.get(request, partial(self._inner.ask, request))
+        with gathering_origins() as origins:
+            reply = await self._replies.get(request, partial(self._inner.ask, request))
+        if origins and (recall := getattr(self._inner, "recall", None)):
+            recall(origins[0])
+        return reply
 
     def facts(self) -> dict[str, JsonValue]:
         return self._inner.facts()

@@ -18,6 +18,7 @@ from ragmeter.judge.llm.refusals import Refusal, Setback
 from ragmeter.judge.llm.settings import LlmJudgeSettings
 from ragmeter.judge.llm.window import Counted, Window, padding
 from ragmeter.judge.meter import Meter, rough_tokens
+from ragmeter.judge.origin import Origin, report_origin
 from ragmeter.limits import Limiter
 from ragmeter.text import count
 
@@ -68,6 +69,7 @@ class Chat:
         self._most_room = settings.max_tokens or _MOST_ROOM
         self._scouted: asyncio.Event | None = None
         self._rejections = 0
+        self._recalled = Origin()
 
     def load(self) -> None:
         self._connection.load()
@@ -107,30 +109,33 @@ class Chat:
             raise
         if attempt.cut_offs:
             self._room = max(self._room, room)
+        report_origin(Origin(models=(self._connection.model_of(reply),), request=self._request_facts()))
         return parsed
 
+    def recall(self, origin: Origin) -> None:
+        """Makes the facts and notes hold for a reply from the cache too."""
+        self._recalled = self._recalled.joined(origin)
+
     def facts(self) -> dict[str, JsonValue]:
-        if not self._connection.served:
+        request = self._request_facts() if self._connection.served else self._recalled.request
+        if not request:
             return {}
-        dialect = self._dialect
-        parameters = {"temperature": dialect.temperature, "seed": dialect.seed, dialect.max_tokens_field: self._room}
         return {
-            "output_mode": dialect.output_mode,
-            "parameters": {**{k: v for k, v in parameters.items() if v is not None}, **self.settings.body},
-            "models": list(self._connection.models),
+            **request,
+            "models": list(self._models()),
             "max_prompt_tokens": self._window.limit,
             "cut_prompts": self._window.cuts,
         }
 
     def notes(self) -> list[str]:
         notes = []
-        if len(models := self._connection.models) > 1:
+        if len(models := self._models()) > 1:
             notes.append(f"More than one model answered as the judge: {', '.join(models)}.")
         if self._window.cuts:
             notes.append(
                 f"The judge's server cut {count(self._window.cuts, 'prompt')} short. No such reply was scored."
             )
-        if self._window.unchecked and not self.settings.max_prompt_tokens:
+        if (self._window.unchecked or self._recalled.unchecked) and not self.settings.max_prompt_tokens:
             notes.append(
                 "The judge's server does not count prompt tokens, so a prompt that it cut would go unseen. "
                 "Set `max_prompt_tokens` under [judge] to what it can read."
@@ -139,6 +144,17 @@ class Chat:
 
     async def aclose(self) -> None:
         await self._connection.aclose()
+
+    def _models(self) -> list[str]:
+        return sorted({*self._connection.models, *self._recalled.models})
+
+    def _request_facts(self) -> dict[str, JsonValue]:
+        dialect = self._dialect
+        parameters = {"temperature": dialect.temperature, "seed": dialect.seed, dialect.max_tokens_field: self._room}
+        return {
+            "output_mode": dialect.output_mode,
+            "parameters": {**{k: v for k, v in parameters.items() if v is not None}, **self.settings.body},
+        }
 
     @asynccontextmanager
     async def _scout_first(self) -> AsyncIterator[None]:

@@ -76,6 +76,9 @@ class Connection:
             f"{refusal.detail.rstrip('.')}.{wait} {_CURES[refusal.kind].format(section=self._section)}"
         )
 
+    def model_of(self, reply: Body) -> str:
+        return encodable(str(reply.get("model") or self._settings.model))
+
     async def aclose(self) -> None:
         if self._client:
             await self._client.close()
@@ -166,7 +169,7 @@ class Connection:
 
     def _account(self, primitive: str, reply: Body, started: float, tokens: int) -> None:
         self.served += 1
-        model = encodable(str(reply.get("model") or self._settings.model))
+        model = self.model_of(reply)
         if model not in self.models:
             self.models.append(model)
         prompt, completion = prompt_tokens(reply), _number(reply, "usage", "completion_tokens")

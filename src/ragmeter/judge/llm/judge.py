@@ -12,6 +12,7 @@ from ragmeter.judge.llm.messages import message, read_reply
 from ragmeter.judge.llm.parsing import CutOff, Unusable
 from ragmeter.judge.llm.prompts import Prompt, version
 from ragmeter.judge.llm.splitting import Split, fewer_claims, shorter
+from ragmeter.judge.origin import Origin, report_origin
 
 _MOST_CLAIMS = 40  # their verdicts about fill a reply
 _DECIDE_REPLIES = {"output_mode", "temperature", "seed", "max_tokens", "max_prompt_tokens", "body", "headers"}
@@ -40,6 +41,10 @@ class LlmJudge:
     async def ask(self, request: Request[Reply]) -> Reply:
         return await self._ask(request, Attempt())
 
+    def recall(self, origin: Origin) -> None:
+        self._chat.recall(origin)
+        self._shortened |= origin.in_parts
+
     def facts(self) -> dict[str, JsonValue]:
         return self._chat.facts()
 
@@ -63,6 +68,7 @@ class LlmJudge:
             if split is None:
                 raise
             self._shortened = True
+            report_origin(Origin(in_parts=True))
         except Unusable as unusable:
             room_may_do = isinstance(unusable, CutOff) and not attempt.number and not self._chat.settings.max_tokens
             split = None if room_may_do else fewer_claims(request)

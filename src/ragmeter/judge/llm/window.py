@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ragmeter.judge.meter import BYTES_PER_TOKEN, rough_tokens
+from ragmeter.judge.origin import Origin, report_origin
 
 _PADDING = 0.25  # the share by which the experiment lengthens a prompt
 _SLICE = 50  # characters
@@ -88,7 +89,7 @@ class Window:
                 self._short = prompt
             return False
         if not prompt.tokens:
-            self.unchecked += 1
+            self._leave_unchecked()
             return False
         if not await self._is_cut(prompt, tiny, padded):
             self._longest_read = max(self._longest_read, prompt.size)
@@ -97,6 +98,10 @@ class Window:
         self._ceilings.add(prompt.tokens)
         self.overflowed(prompt.size, prompt.tokens)
         return True
+
+    def _leave_unchecked(self) -> None:
+        self.unchecked += 1
+        report_origin(Origin(unchecked=True))
 
     async def _is_cut(self, prompt: Counted, tiny: Experiment, padded: Experiment) -> bool:
         tokens, fewest = prompt.tokens, prompt.fewest_tokens
@@ -107,7 +112,7 @@ class Window:
         async with self._experimenting:
             short = self._short = self._short or await tiny()
             if short.tokens in (0, tokens):
-                self.unchecked += 1
+                self._leave_unchecked()
                 return False
             if _far_too_low(prompt, short):
                 return True
