@@ -4,9 +4,9 @@ from pathlib import Path
 
 from ragmeter.cli.output import print_json, print_table, say
 from ragmeter.profile import load_profile
-from ragmeter.run.estimate import estimate_run
+from ragmeter.run.estimate import Estimate, estimate_run
 from ragmeter.run.plan import plan_run
-from ragmeter.run.records import Options
+from ragmeter.run.records import Options, Usage
 from ragmeter.store.store import Store
 from ragmeter.text import count
 
@@ -18,7 +18,10 @@ def print_estimate(profile: Path, options: Options, *, as_json: bool) -> None:
         return
     say(f"An estimate for {count(estimate.rows, 'row')}. Nothing was sent.", "bold")
     say(f"The system would get {count(estimate.sut_requests, 'request')}.")
-    lines = [*((part.primitive, part.model, part) for part in estimate.usage), ("total", "", estimate)]
+    lines: list[tuple[str, str, Usage | Estimate]] = [
+        *((part.primitive, part.model, part) for part in estimate.usage),
+        ("total", "", estimate),
+    ]
     cells = (
         [
             primitive,
