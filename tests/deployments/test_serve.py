@@ -49,15 +49,20 @@ webhook_env = "HOOK_URL"
 """
 
 
+class Patient(httpx.Client):
+    def send(self, request, **options):
+        """Prefect answers 503 while SQLite is busy, and its own client asks again too."""
+        send = super().send
+        return eventually(lambda: (reply := send(request, **options)).status_code != 503 and reply)
+
+
 class Site:
     """The system answers badly from the index BAD, and holds questions to one named slow until `go` is set."""
 
     def __init__(self, folder, stack):
         self.folder, self.home, self.port = folder, folder / ".ragmeter", free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        self.api = stack.enter_context(
-            httpx.Client(base_url=f"{self.url}/api", auth=tuple(AUTH.split(":")), timeout=60)
-        )
+        self.api = stack.enter_context(Patient(base_url=f"{self.url}/api", auth=tuple(AUTH.split(":")), timeout=60))
         self.held, self.go = threading.Event(), threading.Event()
         self.good, self.bad = Shop(), Shop()
         self.good.misses, self.bad.misses = (1,), range(ROWS)
@@ -217,7 +222,7 @@ def test_of_five_events_the_latest_is_evaluated_and_repeats_start_nothing(site, 
     assert site.notices == [("GateFailed", "13")]
     assert site.hook.requests[0].json["url"] == repeated.json["url"] == f"{site.url}/runs/flow-run/{runs[1]['id']}"
     for run in runs:  # or events from the future would supersede those of later tests
-        site.api.delete(f"/flow_runs/{run['id']}")
+        site.api.delete(f"/flow_runs/{run['id']}").raise_for_status()
 
 
 def test_a_run_takes_the_parameters_of_the_form(site, ragmeter):
