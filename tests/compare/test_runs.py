@@ -107,3 +107,11 @@ def test_the_comparison_flow_runs_profiles_on_the_first_ones_golden_set(ragmeter
 def test_profiles_with_different_judges_are_refused_before_any_question(ragmeter, write_profile, shop):
     ran = ragmeter("compare", write_profile(golden(5), shop), write_profile([], shop, name="b", more="temperature = 1"))
     assert (ran.code, "another judge" in ran.err, shop.questions) == (2, True, [])
+
+
+def test_a_run_knows_its_metrics_direction_better_than_a_file(ragmeter, write_profile, shop, tmp_path):
+    (tmp_path / "own.py").write_text("def bias(row):\n    return 1.0\n")
+    own = {"top": 'metrics = ["bias"]', "more": '[custom.bias]\nfunction = "own.py:bias"'}
+    evaluate(write_profile(golden(30), shop, **own))
+    (tmp_path / "old.csv").write_text("id,bias\n" + "".join(f"{case['id']},0.2\n" for case in golden(30)))
+    assert ragmeter("compare", tmp_path / "old.csv", "latest", "--metric", "bias", "--json").json["verdict"] == "ship"
