@@ -128,7 +128,7 @@ def sql(query: Annotated[str, typer.Argument(help="A query on the results' views
     from ragmeter.store.query import run_query
     from ragmeter.store.store import Store
 
-    with Store().reading() as db:
+    with Store().reading(long=True) as db:
         columns, rows = run_query(db, query)
     if as_json:
         print_json({"columns": columns, "rows": [dict(zip(columns, row, strict=True)) for row in rows]})

@@ -1,6 +1,8 @@
 import json
+import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -124,3 +126,19 @@ def test_a_prefect_server_that_is_down_is_named(ragmeter, write_profile, monkeyp
     ran = ragmeter("run", "--profile", write_profile(ROWS))
     assert ran.code == 4
     assert "Cannot use the Prefect server" in ran.err
+
+
+def test_an_endless_query_blocks_no_other_command_and_ends_at_ctrl_c(scored, tmp_path):
+    command, begun = [sys.executable, "-m", "ragmeter.cli"], tmp_path / "begun.csv"
+    query = f"SET threads = 1; COPY (SELECT 1) TO '{begun}'; SELECT sum(hash(range)) FROM range(1000000000000)"
+    with subprocess.Popen(
+        [*command, "sql", query], preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as endless:
+        try:
+            while not begun.exists() and endless.poll() is None:
+                time.sleep(0.05)
+            assert subprocess.run([*command, "runs"], capture_output=True, timeout=60).returncode == 0
+            endless.send_signal(signal.SIGINT)
+            assert endless.wait(60) == 130
+        finally:
+            endless.kill()

@@ -50,20 +50,25 @@ class Store:
         return bool(self._spool.waiting())
 
     @contextmanager
-    def reading(self) -> Iterator[Database]:
-        """A read-only connection. Keep it short, and do not nest it: other ragmeter processes wait for it."""
-        with ExitStack() as stack:
+    def reading(self, *, long: bool = False) -> Iterator[Database]:
+        """A read-only connection. Keep it short, and do not nest it: other ragmeter processes wait for it.
+
+        They do not wait for a `long` one, which holds the database as a notebook would.
+        """
+        with ExitStack() as turn, ExitStack() as stack:
             writable = os.access(self.home, os.W_OK)
             if self.path.exists() or self.has_waiting_results():
-                stack.enter_context(self._turn() if writable else self._turn_without_writing())
+                turn.enter_context(self._turn() if writable else self._turn_without_writing())
             db = self._connect_if_current(may_load=writable)
             if db is None:
                 db = self._connect_to_copy(Path(stack.enter_context(TemporaryDirectory(prefix="ragmeter-"))))
+            if long:
+                turn.close()
             yield stack.enter_context(closing(db))
 
     @contextmanager
     def _turn(self, timeout: float = -1) -> Iterator[None]:
-        """Ragmeter's own processes and threads take turns, so only another program can hold the database."""
+        """Processes and threads take turns, so only another program or a long read can hold the database."""
         lock = FileLock(self.home / _LOCK)
         with writing(self.path), suppress(Timeout):
             lock.acquire(timeout, poll_interval=0.01)
