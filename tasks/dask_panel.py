@@ -20,6 +20,7 @@ from ragmeter.judge.cache import Cache
 from ragmeter.judge.interface import Embedder, Judge, Reply, Request, report_call
 from ragmeter.judge.llm.settings import LlmJudgeSettings
 from ragmeter.judge.meter import Meter
+from ragmeter.judge.origin import Origin, report_origin
 from ragmeter.judge.panel import Panel, bare_embedder, bare_judges, share_limits
 from ragmeter.judge.settings import EmbeddingsSettings, JudgeSettings
 from ragmeter.records import Call
@@ -30,6 +31,7 @@ from ragmeter.tasks.dask_cluster import Cluster
 from ragmeter.tasks.dask_worker import Job, Order, Share
 
 Limited = TypeVar("Limited", bound=Endpoint)
+_Returned = tuple[Any, list[Call], list[Origin]]
 
 # A task costs about 0.3 s of CPU, so batches grow with the run. A batch is also what a crash can lose.
 _TASKS = 100
@@ -94,9 +96,7 @@ class _Workers:
     def __init__(self, cluster: Cluster, shares: list[Share], size: int, cap: float | None, spent: float) -> None:
         self._cluster = cluster
         self._idle = list(shares)
-        self._batcher: Batcher[Job, tuple[Any, list[Call]]] = Batcher(
-            self._serve, size=size, linger=_LINGER, at_once=len(shares)
-        )
+        self._batcher: Batcher[Job, _Returned] = Batcher(self._serve, size=size, linger=_LINGER, at_once=len(shares))
         self._cap = cap
         self._meter = Meter(cap, spent)
         self._budgets: dict[int, float] = {}  # of the batches under way
@@ -106,14 +106,16 @@ class _Workers:
     async def do(self, job: Job) -> Any:
         reply = None
         while reply is None:
-            reply, calls = await self._batcher.submit(job)
+            reply, calls, origins = await self._batcher.submit(job)
+            for origin in origins:
+                report_origin(origin)
             for call in calls:
                 report_call(call)
         if isinstance(reply, Exception):
             raise reply
         return reply
 
-    async def _serve(self, jobs: list[Job]) -> list[tuple[Any, list[Call]]]:
+    async def _serve(self, jobs: list[Job]) -> list[_Returned]:
         budget = await self._budget()
         share = self._idle.pop(0)
         self._budgets[share.number] = budget
@@ -130,7 +132,7 @@ class _Workers:
                 self._meter.stop(str(reply))
         self.notes[share.number] = served.notes
         self.facts |= {name: _merged(self.facts.get(name), fact) for name, fact in served.facts.items()}
-        return list(zip(served.replies, served.calls, strict=True))
+        return list(zip(served.replies, served.calls, served.origins, strict=True))
 
     async def _budget(self) -> float:
         """A part of what is neither spent nor promised to another batch."""
@@ -151,7 +153,7 @@ def _merged(known: JsonValue, new: JsonValue) -> JsonValue:
 
 
 class _Judge:
-    """`local` is never asked. It gives the identity, and the notes that need no reply."""
+    """`local` is never asked. It gives the identity, and what the replies' origins tell."""
 
     def __init__(self, workers: _Workers, number: int, local: Judge) -> None:
         self._workers = workers
@@ -159,20 +161,18 @@ class _Judge:
         self._local = local
         self.identity = local.identity
         self.observe = getattr(local, "observe", None)
+        self.recall = getattr(local, "recall", None)
 
     async def ask(self, request: Request[Reply]) -> Reply:
         reply: Reply = await self._workers.do((self._number, request))
         return reply
 
     def facts(self) -> dict[str, JsonValue]:
-        return self._workers.facts
+        known = self._local.facts()
+        return known | {name: _merged(known.get(name), fact) for name, fact in self._workers.facts.items()}
 
     def notes(self) -> list[str]:
-        notes = self._local.notes() + [note for notes in self._workers.notes.values() for note in notes]
-        models = self._workers.facts.get("models")
-        if isinstance(models, list) and len(models) > 1:
-            notes.append(f"More than one model answered as the judge: {', '.join(map(str, models))}.")
-        return notes
+        return self._local.notes() + [note for notes in self._workers.notes.values() for note in notes]
 
     async def aclose(self) -> None:
         await self._local.aclose()

@@ -14,6 +14,7 @@ from pydantic import JsonValue
 from ragmeter.concurrency import LoopThread
 from ragmeter.errors import CannotMeasure, InputError, JudgeFailure, RagmeterError
 from ragmeter.judge.interface import Model, Request, listening
+from ragmeter.judge.origin import Origin, gathering_origins
 from ragmeter.judge.panel import open_panel
 from ragmeter.judge.settings import EmbeddingsSettings, JudgeSettings
 from ragmeter.records import Call
@@ -48,6 +49,7 @@ class Served:
     def __init__(self, jobs: int) -> None:
         self.replies: list[Any] = [None] * jobs  # a reply, a vector or an error; None if the budget ran out first
         self.calls: list[list[Call]] = [[] for _ in range(jobs)]
+        self.origins: list[list[Origin]] = [[] for _ in range(jobs)]
         self.cost = 0.0
         self.facts: dict[str, JsonValue] = {}
         self.notes: list[str] = []
@@ -77,7 +79,7 @@ class _Station:
                 served.calls[position].append(call)
                 served.cost += call.cost or 0
 
-            with listening(note):
+            with listening(note), gathering_origins() as served.origins[position]:
                 try:
                     served.replies[position] = await reply_to(job)
                 except RagmeterError as error:

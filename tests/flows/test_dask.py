@@ -96,8 +96,9 @@ def test_two_workers_give_the_scores_of_a_local_run(
 
     monkeypatch.setenv("WORKER_KEY", "hush")
     judge.requests.clear()
-    evaluate(write_profile(golden(6), shop, more=limits))
+    cached = evaluate(write_profile(golden(6), shop, more=limits))
     assert not judge.requests  # the flow has filled the cache that local runs read
+    assert cached.provenance.judge_facts["models"] == ["rules"]
 
 
 def test_workers_keep_to_the_endpoints_limit_and_the_spending_cap(

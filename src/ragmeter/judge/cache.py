@@ -165,6 +165,7 @@ class CachedJudge:
             reply = await self._replies.get(request, partial(self._inner.ask, request))
         if origins and (recall := getattr(self._inner, "recall", None)):
             recall(origins[0])
+            report_origin(origins[0])  # for a further cache in front, as when this judge is on a Dask worker
         return reply
 
     def facts(self) -> dict[str, JsonValue]:
