@@ -15,14 +15,19 @@ from ragmeter.store.store import Store
 
 def launch(profile: Path, options: Options, *, resume: bool = False) -> Outcome:
     with telling_of_failure(profile, options):
-        store = Store()
-        plan, resumed = plan_from_profile(profile, options, store, resume=resume)
-        check_reachable(plan, open_system(plan))
-        require_cluster(plan.profile)
-        warm_up()
-        if plan.profile.runner == "local":
-            Session(plan, store, resumed=resumed)  # loads local models, which the flow's session then finds loaded
+        _get_ready(profile, options, resume)
         from ragmeter.flows.evaluation import evaluate
 
         with prefect_server():
             return evaluate(str(profile.resolve()), options, resume)
+
+
+def _get_ready(profile: Path, options: Options, resume: bool) -> None:
+    """The flow plans the run again, so this copy of a large golden set must not outlive the checks."""
+    store = Store()
+    plan, resumed = plan_from_profile(profile, options, store, resume=resume)
+    check_reachable(plan, open_system(plan))
+    require_cluster(plan.profile)
+    warm_up()
+    if plan.profile.runner == "local":
+        Session(plan, store, resumed=resumed)  # loads local models, which the flow's session then finds loaded

@@ -32,8 +32,9 @@ def _optional() -> Iterator[None]:
 
 
 def publish_markdown(kind: str, run: Run, markdown: str) -> None:
+    title = markdown.partition("\n")[0].lstrip("# ")  # all that the list of artifacts shows
     with _optional():
-        create_markdown_artifact(markdown, key=_key(kind, run), description=f"Run {run.run_id}")
+        create_markdown_artifact(markdown, key=_key(kind, run), description=title)
 
 
 def publish_summary(run: Run) -> None:

@@ -118,6 +118,15 @@ def test_a_resume_is_refused_once_the_questions_have_changed(write_profile, sut)
         Session(plan, Store(), resumed=unfinished)
 
 
+def test_a_resume_refuses_a_flag_that_it_would_ignore(write_profile, sut):
+    profile = write_profile(cases(2), sut)
+    with session_for(profile, index_version="v1"):
+        pass
+    assert plan_from_profile(profile, Options(), Store(), resume=True)[0].options.index_version == "v1"
+    with pytest.raises(InputError, match="did not start with this --index-version"):
+        plan_from_profile(profile, Options(index_version="v2"), Store(), resume=True)
+
+
 def test_the_journal_outlives_a_line_that_was_cut_short(tmp_path):
     path = tmp_path / "journal"
     for name in ("whole", "cut"):

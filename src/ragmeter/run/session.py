@@ -33,6 +33,7 @@ from ragmeter.store.workspace import Workspace
 _MOST_TASKS = 150
 _TASKS_BESIDE_METRICS = 3
 _SMALLEST_BATCH = 25
+_LARGE_BATCH = 100  # loaded at once: DuckDB keeps all that one connection loads in memory
 
 
 class Session:
@@ -140,6 +141,8 @@ class Session:
             except RagmeterError as error:
                 self.pipeline.stopped_by = self.pipeline.stopped_by or error
                 raise
+            if len(batch) >= _LARGE_BATCH:
+                self.store.load()
         self._rows.update({row.position: row for row in rows})
 
     @property

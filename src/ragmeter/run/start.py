@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from ragmeter.errors import InputError
 from ragmeter.profile import load_profile
 from ragmeter.run.plan import Plan, plan_run
 from ragmeter.run.records import Options, Run
@@ -17,4 +18,8 @@ def plan_from_profile(path: Path, options: Options, store: Store, *, resume: boo
         return plan_run(profile, options), None
     run = unfinished_run(store, profile, options.label)
     kept = run.provenance.options
+    for name in ("metrics", "sample", "monitor", "index_version"):
+        if getattr(options, name) not in (getattr(kept, name), Options.model_fields[name].default):
+            flag = "--" + name.replace("_", "-")
+            raise InputError(f"Run {run.run_id} did not start with this {flag}. Drop that, or run without --resume.")
     return plan_run(profile, kept.model_copy(update={"dataset": options.dataset or kept.dataset})), run
