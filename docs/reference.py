@@ -39,7 +39,7 @@ the JSON, and removes none. RUN is a run's id, the start of one, a label, `lates
 | Environment variable | Meaning |
 |---|---|
 | `RAGMETER_HOME` | Where results are kept. By default `.ragmeter` in the working directory |
-| `PREFECT_API_URL` | The Prefect server that flows report to. Without it a temporary one starts, and ends with the command |
+| `PREFECT_API_URL` | The Prefect server that flows report to. Without it, a command starts a temporary one |
 """
 
 
