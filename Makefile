@@ -5,6 +5,7 @@ BIN := .venv/bin
 
 demo: install
 	$(BIN)/ragmeter demo
+	@echo "To use those commands, first: source $(BIN)/activate"
 
 test: install
 	$(BIN)/pytest -n 2 --dist loadfile
