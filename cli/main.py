@@ -1,5 +1,7 @@
 """The `ragmeter` command. Command modules import the library's heavy parts only when they are called."""
 
+import atexit
+import gc
 import io
 import sys
 import traceback
@@ -61,6 +63,7 @@ def _ragmeter(
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python ends by searching all of Prefect's objects for garbage, for most of a second
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that lacks a character must not end the command
     try:
