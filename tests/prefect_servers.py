@@ -31,6 +31,15 @@ def is_up(url):
         return False
 
 
+def _send_last_logs():
+    """Prefect would try at exit, when the server is gone."""
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    for worker in (APILogWorker, EventsWorker):
+        worker.drain_all(timeout=20)
+
+
 @contextmanager
 def real_prefect_server(folder):
     port = free_port()
@@ -51,6 +60,7 @@ def real_prefect_server(folder):
         eventually(lambda: is_up(url) or server.poll() is not None, 240)
         assert server.poll() is None, (folder / "server.log").read_text()
         yield url
+        _send_last_logs()
     finally:
         server.kill()
         server.wait()
