@@ -47,3 +47,9 @@ def test_the_content_is_the_version(tmp_path):
 def test_a_criterion_needs_an_llm(score_rows):
     with pytest.raises(InputError, match="needs an LLM"):
         score_rows([{"response": "Yes."}], judge={}, custom={"polite": {"criterion": "It is polite"}})
+
+
+@pytest.mark.parametrize("given", [{"criterion": "It is polite"}, {"function": "own:polite"}])
+def test_a_metric_is_read_back_from_a_stored_profile(given):
+    settings = CustomMetricSettings(**given)
+    assert CustomMetricSettings.model_validate(settings.model_dump(mode="json")) == settings

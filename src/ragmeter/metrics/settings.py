@@ -58,8 +58,8 @@ class CustomMetricSettings(Section):
 
     @field_validator("function")
     @classmethod
-    def _from_profile(cls, function: str, info: ValidationInfo) -> str:
-        return locate_function(function, info)
+    def _from_profile(cls, function: str | None, info: ValidationInfo) -> str | None:
+        return None if function is None else locate_function(function, info)
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
