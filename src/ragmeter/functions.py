@@ -3,11 +3,13 @@
 import asyncio
 import importlib
 import importlib.util
+import inspect
 import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextvars import copy_context
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
@@ -34,8 +36,7 @@ def load_function(spec: str, key: str, redact: Callable[[str], str] = str) -> Ca
     if source.endswith(".py") and not Path(source).is_file():
         raise InputError(f"{key}: there is no file {source}. A relative path starts at the profile.")
     try:
-        module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
-        function: Callable[..., Any] = attrgetter(name)(module)
+        function: Callable[..., Any] = attrgetter(name)(_module(source))
     except (Exception, SystemExit) as error:
         cause = printable(shorten(redact(f"{type(error).__name__}: {error}")))
         raise InputError(
@@ -45,6 +46,17 @@ def load_function(spec: str, key: str, redact: Callable[[str], str] = str) -> Ca
     if not callable(function):
         raise InputError(f"{key}: `{name}` in {source} is not a function. Name one that is.")
     return function
+
+
+def source_files(spec: str, function: Callable[..., Any]) -> list[Path]:
+    """The file that `spec` names and, if its function is imported or wrapped, the one that defines that."""
+    source = spec.rpartition(":")[0]
+    modules = (_module(source), inspect.getmodule(function.func if isinstance(function, partial) else function))
+    return [Path(file) for module in dict.fromkeys(modules) if (file := getattr(module, "__file__", None))]
+
+
+def _module(source: str) -> ModuleType:
+    return _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
 
 
 def _import_module(name: str) -> ModuleType:

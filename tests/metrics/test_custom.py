@@ -44,6 +44,15 @@ def test_the_content_is_the_version(tmp_path):
     )
 
 
+def test_the_version_of_a_wrapped_function_covers_the_file_that_wraps_it(tmp_path):
+    versions = set()
+    for limit in (1, 2):
+        path = tmp_path / f"limit_{limit}.py"
+        path.write_text(f"import functools, operator\nown = functools.partial(operator.lt, {limit})\n")
+        versions.add(custom_metric("own", CustomMetricSettings(function=f"{path}:own")).version)
+    assert len(versions) == 2
+
+
 def test_a_criterion_needs_an_llm(score_rows):
     with pytest.raises(InputError, match="needs an LLM"):
         score_rows([{"response": "Yes."}], judge={}, custom={"polite": {"criterion": "It is polite"}})

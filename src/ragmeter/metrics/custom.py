@@ -2,10 +2,9 @@
 
 import inspect
 from numbers import Real
-from pathlib import Path
 from typing import Any
 
-from ragmeter.functions import in_thread, load_function
+from ragmeter.functions import in_thread, load_function, source_files
 from ragmeter.judge.evidence import Evidence
 from ragmeter.metrics.metric import DECLINED, Metric
 from ragmeter.metrics.settings import CustomMetricSettings, ScoringSettings
@@ -47,8 +46,7 @@ def _from_function(name: str, custom: CustomMetricSettings, place: str) -> Metri
             return Score.failed(encodable(f"The function raised {type(error).__name__}: {shorten(str(error))}"))
 
     # The whole file, since the function may rest on helpers and constants beside it.
-    source = getattr(inspect.getmodule(function), "__file__", None)
-    content = Path(source).read_bytes().replace(b"\r\n", b"\n").hex() if source else None
+    content = "".join(file.read_bytes().replace(b"\r\n", b"\n").hex() for file in source_files(place, function))
     version = digest([place.rpartition(":")[2], content, custom.uses], 8)
     return Metric(name, score, custom.uses, version, custom.lower_is_better, models=())
 
