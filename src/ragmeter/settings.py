@@ -11,9 +11,8 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    PlainSerializer,
     ValidationInfo,
-    field_serializer,
-    field_validator,
     model_validator,
 )
 
@@ -65,7 +64,19 @@ def _variable_name(name: str) -> str:
     return name
 
 
+def _sendable(headers: dict[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not (re.fullmatch(r"[\w.-]+", name, re.ASCII) and value.isascii() and value.isprintable()):
+            raise ValueError(f"the header `{name}` cannot be sent. Use plain ASCII, and no space in its name")
+    return headers
+
+
+def _hide_credentials(headers: dict[str, str]) -> dict[str, str]:
+    return {name: _HIDDEN if _CREDENTIAL.search(name) else value for name, value in headers.items()}
+
+
 Variable = Annotated[str, AfterValidator(_variable_name)]
+Headers = Annotated[dict[str, str], AfterValidator(_sendable), PlainSerializer(_hide_credentials, when_used="json")]
 ProfilePath = Annotated[Path, AfterValidator(_from_profile)]
 Url = Annotated[str, AfterValidator(_http_url)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -85,22 +96,10 @@ class Access(Section):
     """How a service knows its caller."""
 
     api_key_env: Variable | None = Field(default=None, description="The environment variable that holds the key.")
-    headers: dict[str, str] = Field(default={}, description="Extra headers. Secrets belong in `headers_env`.")
-    headers_env: dict[str, Variable] = Field(
+    headers: Headers = Field(default={}, description="Extra headers. Secrets belong in `headers_env`.")
+    headers_env: Annotated[dict[str, Variable], AfterValidator(_sendable)] = Field(
         default={}, description="Secret headers: each header's name, and the environment variable with its value."
     )
-
-    @field_validator("headers", "headers_env")
-    @classmethod
-    def _sendable(cls, headers: dict[str, str]) -> dict[str, str]:
-        for name, value in headers.items():
-            if not (re.fullmatch(r"[\w.-]+", name, re.ASCII) and value.isascii() and value.isprintable()):
-                raise ValueError(f"the header `{name}` cannot be sent. Use plain ASCII, and no space in its name")
-        return headers
-
-    @field_serializer("headers", when_used="json")
-    def _hide_credentials(self, headers: dict[str, str]) -> dict[str, str]:
-        return {name: _HIDDEN if _CREDENTIAL.search(name) else value for name, value in headers.items()}
 
     def api_key(self) -> str | None:
         return secret(self.api_key_env, "the API key") if self.api_key_env else None
@@ -114,11 +113,14 @@ class Access(Section):
         named = [
             os.environ.get(variable or "", "").strip() for variable in (self.api_key_env, *self.headers_env.values())
         ]
-        for value in (*named, *(value for name, value in self.headers.items() if _CREDENTIAL.search(name))):
+        for value in (*named, *(value for name, value in self._plain_headers() if _CREDENTIAL.search(name))):
             for form in (value, value.rpartition(" ")[2]):  # with and without "Bearer "
                 if form:
                     text = text.replace(form, _HIDDEN)
         return text
+
+    def _plain_headers(self) -> list[tuple[str, str]]:
+        return list(self.headers.items())
 
 
 class Endpoint(Access):

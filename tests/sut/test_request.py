@@ -90,7 +90,6 @@ def test_what_is_filled_in_is_never_expanded(question):
         ({"preset": "openai-responses"}, {}, "Set sut.model"),
         ({"without_rephrase": {"body": {"a": "{b}"}}}, {}, "placeholder {b}"),
         ({"headers": {"X-Index": "{v}"}}, {"v": "1\r\nX-Admin: yes"}, "character that HTTP forbids"),
-        ({"without_rephrase": {"headers": {"X Index": "1"}}}, {}, "character that HTTP forbids"),
         ({"route": "{v}/ask"}, {"v": ".."}, "cannot fill a placeholder"),
         ({"base_url": "http://127.0.0.1:{v}"}, {"v": "new"}, "not a URL"),
     ],

@@ -21,6 +21,7 @@ URL = "http://localhost:8000/v1"
         ({"base_url": URL, "paths": {"respones": "a"}}, "Did you mean `response`"),
         ({"base_url": URL, "error_pattern": "**ERROR**"}, "not a regular expression"),
         ({"function": "rag.py"}, "names no function"),
+        ({"base_url": URL, "without_rephrase": {"headers": {"X Index": "1"}}}, "cannot be sent"),
     ],
 )
 def test_a_mistake_is_found_when_the_profile_is_read(given, message):
@@ -54,3 +55,9 @@ def test_a_real_function_is_recorded_by_name():
 def test_importing_the_settings_loads_no_client():
     code = "import sys, ragmeter.sut.settings; print({'httpx', 'jmespath'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_credential_for_asking_without_the_rephrase_is_never_stored():
+    settings = SutSettings(base_url=URL, without_rephrase={"headers": {"X-Api-Key": "sk-live-123", "X-Raw": "1"}})
+    assert settings.model_dump(mode="json")["without_rephrase"]["headers"] == {"X-Api-Key": "[secret]", "X-Raw": "1"}
+    assert settings.redact("sk-live-123 may not search") == "[secret] may not search"

@@ -24,7 +24,6 @@ LARGEST_REPLY = 32 * 2**20
 _CONNECT_SECONDS = 15
 _MOST_REDIRECTS = 3
 _ENDS_WITH_DONE = re.compile(rb"\ndata: ?\[DONE\]\s*\Z")
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _UNKNOWN_MODEL = re.compile(
     r"model_not_found|DeploymentNotFound|(unknown|invalid|no such) model"
     r"|\bmodel\b( \S+)? (was |is )?(not found|does not exist)",
@@ -206,7 +205,7 @@ def _headers(settings: SutSettings, override: Override, values: Mapping[str, Any
     given = settings.extra_headers() | override.headers
     for name, value in given.items():
         text = value if name in settings.headers_env else fill_text(value, values, f"The header `{name}` in [sut]")
-        if not (_HEADER_NAME.fullmatch(name) and text.isascii() and text.isprintable()):
-            raise InputError(f"The header `{printable(name)}` in [sut] has a character that HTTP forbids. Use ASCII.")
+        if not (text.isascii() and text.isprintable()):
+            raise InputError(f"The header `{name}` in [sut] has a character that HTTP forbids. Use ASCII.")
         headers[name.lower()] = text.strip()
     return headers

@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from ragmeter.functions import locate_function
-from ragmeter.settings import Endpoint, Section, Url
+from ragmeter.settings import Endpoint, Headers, Section, Url
 from ragmeter.text import suggestion
 
 _PRESETS = Path(__file__).with_name("presets")
@@ -96,7 +96,7 @@ class Override(Section):
 
     route: str | None = Field(default=None, description="Another route.")
     model: str | None = Field(default=None, description="Another model.")
-    headers: dict[str, str] = Field(default={}, description="Further headers.")
+    headers: Headers = Field(default={}, description="Further headers.")
     body: dict[str, JsonValue] = Field(default={}, description="Further body fields, or a function's arguments.")
 
 
@@ -165,3 +165,6 @@ class SutSettings(Endpoint):
         if self.base_url is not None and self.function is not None:
             raise ValueError("both `base_url` and `function` are set. Keep one")
         return self
+
+    def _plain_headers(self) -> list[tuple[str, str]]:
+        return [*self.headers.items(), *(self.without_rephrase.headers.items() if self.without_rephrase else ())]
