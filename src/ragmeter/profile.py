@@ -19,8 +19,8 @@ from ragmeter.metrics.catalog import DEFAULT_METRICS, KNOWN_NAMES, built_in
 from ragmeter.metrics.overall import OVERALL
 from ragmeter.metrics.settings import CustomMetricSettings, ScoringSettings
 from ragmeter.records import Answer, Case
-from ragmeter.settings import Section, Share
-from ragmeter.sut.settings import SutSettings, overlay
+from ragmeter.settings import Section, Share, overlay
+from ragmeter.sut.settings import SutSettings
 from ragmeter.text import suggestion
 from ragmeter.tracing.settings import DatasetName, LangfuseSettings
 from ragmeter.unattended.settings import NotifySettings, ScheduleSettings

@@ -11,7 +11,8 @@ from typing import Any
 from ragmeter.errors import InputError
 from ragmeter.functions import in_thread, load_function
 from ragmeter.records import Case
-from ragmeter.sut.settings import Override, SutSettings, overlay
+from ragmeter.settings import overlay
+from ragmeter.sut.settings import Override, SutSettings
 from ragmeter.sut.template import case_values, fill
 from ragmeter.sut.wire import BadReply, Document, Event, Stream
 

@@ -15,7 +15,8 @@ import httpx
 from ragmeter.errors import CannotMeasure, InputError
 from ragmeter.limits import retry_after
 from ragmeter.records import Case
-from ragmeter.sut.settings import Override, SutSettings, overlay
+from ragmeter.settings import overlay
+from ragmeter.sut.settings import Override, SutSettings
 from ragmeter.sut.template import case_values, fill, fill_text, placeholders
 from ragmeter.sut.wire import BadReply, Body, Document, Stream
 from ragmeter.text import printable, shorten

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from ragmeter.functions import locate_function
-from ragmeter.settings import Endpoint, Headers, Section, Url
+from ragmeter.settings import Endpoint, Headers, Section, Url, overlay
 from ragmeter.text import suggestion
 
 _PRESETS = Path(__file__).with_name("presets")
@@ -39,15 +39,6 @@ def read_preset(name: str) -> dict[str, Any]:
     if name not in preset_names():
         raise ValueError(f"there is no preset `{name}`. {suggestion(name, preset_names())}")
     return tomllib.loads((_PRESETS / f"{name}.toml").read_text(encoding="utf-8"))
-
-
-def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
-    """Merges tables at every depth. Anything else in `top` replaces what is in `base`."""
-    merged = dict(base)
-    for key, value in top.items():
-        below = merged.get(key)
-        merged[key] = overlay(below, value) if isinstance(below, dict) and isinstance(value, dict) else value
-    return merged
 
 
 def _jmespath(expression: str) -> str:
