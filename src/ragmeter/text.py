@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+BYTES_PER_TOKEN = 4
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Control characters, and the marks that reverse the direction of the text around them.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -41,3 +42,8 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 def digest(value: object, length: int = 16) -> str:
     """A stable hash of any JSON value. Stored ids and cache keys rest on it, so it must never change."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()[:length]
+
+
+def rough_tokens(text: str) -> int:
+    """Counts bytes, since scripts that take more of them also take more tokens."""
+    return -(-len(text.encode(errors="replace")) // BYTES_PER_TOKEN)

@@ -32,12 +32,12 @@ from ragmeter.judge.llm.embedder import BATCH, Item
 from ragmeter.judge.llm.messages import QUESTIONS, message
 from ragmeter.judge.llm.prompts import Prompt, wordings
 from ragmeter.judge.llm.settings import LlmJudgeSettings
-from ragmeter.judge.meter import price, rough_tokens
+from ragmeter.judge.meter import price
 from ragmeter.judge.panel import Panel, bare_embedder, bare_judges
 from ragmeter.judge.settings import EmbeddingsSettings, JudgeSettings
 from ragmeter.records import Call, Record, Verdict
 from ragmeter.sentences import split_sentences
-from ragmeter.text import digest, encodable
+from ragmeter.text import digest, encodable, rough_tokens
 
 # Guesses, in tokens.
 _VERDICT = 40

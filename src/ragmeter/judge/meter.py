@@ -6,14 +6,7 @@ from contextlib import contextmanager, suppress
 
 from ragmeter.errors import CannotMeasure
 
-BYTES_PER_TOKEN = 4
-
 _LAST_REPLIES_WAIT = 15.0  # seconds
-
-
-def rough_tokens(text: str) -> int:
-    """Counts bytes, since scripts that take more of them also take more tokens."""
-    return -(-len(text.encode(errors="replace")) // BYTES_PER_TOKEN)
 
 
 def price(prompt_tokens: int, input_price: float | None, reply_tokens: int, output_price: float | None) -> float | None:

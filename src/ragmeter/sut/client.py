@@ -18,11 +18,10 @@ from ragmeter.sut.http import HttpSystem, Throttled, TryAgain, Unreachable
 from ragmeter.sut.reading import Reader
 from ragmeter.sut.settings import Override, SutSettings
 from ragmeter.sut.wire import BadReply, Document, Stream
-from ragmeter.text import printable, shorten
+from ragmeter.text import printable, rough_tokens, shorten
 
 NO_FACTS: Mapping[str, JsonValue] = MappingProxyType({})
 _LONGEST_WAIT = 120.0
-_CHARACTERS_PER_TOKEN = 4
 _SHORTEST_REAL_KEY = 16
 
 
@@ -124,4 +123,4 @@ def _long_secrets(settings: SutSettings) -> list[str]:
 
 
 def _estimate_tokens(case: Case) -> int:
-    return (len(case.user_input) + sum(len(turn.content) for turn in case.history)) // _CHARACTERS_PER_TOKEN + 1
+    return rough_tokens(case.user_input) + sum(rough_tokens(turn.content) for turn in case.history)

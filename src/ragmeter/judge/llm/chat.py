@@ -17,10 +17,10 @@ from ragmeter.judge.llm.prompts import Prompt, built_in
 from ragmeter.judge.llm.refusals import Refusal, Setback
 from ragmeter.judge.llm.settings import LlmJudgeSettings
 from ragmeter.judge.llm.window import Counted, Window, padding
-from ragmeter.judge.meter import Meter, rough_tokens
+from ragmeter.judge.meter import Meter
 from ragmeter.judge.origin import Origin, report_origin
 from ragmeter.limits import Limiter
-from ragmeter.text import count
+from ragmeter.text import count, rough_tokens
 
 _TRIES = 3
 _LEAST_ROOM, _FIRST_ROOM, _MOST_ROOM = 512, 2048, 16384  # tokens for a reply

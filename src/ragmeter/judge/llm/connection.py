@@ -11,11 +11,11 @@ from ragmeter.errors import CannotMeasure, JudgeFailure
 from ragmeter.judge.interface import report_call
 from ragmeter.judge.llm.refusals import Refusal, read_refusal
 from ragmeter.judge.llm.settings import LlmJudgeSettings
-from ragmeter.judge.meter import Meter, price, rough_tokens
+from ragmeter.judge.meter import Meter, price
 from ragmeter.judge.settings import EmbeddingsSettings
 from ragmeter.limits import Limiter, backoff, retry_after
 from ragmeter.records import Call
-from ragmeter.text import encodable, printable, shorten
+from ragmeter.text import encodable, printable, rough_tokens, shorten
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI

@@ -16,10 +16,10 @@ from ragmeter.errors import JudgeFailure
 from ragmeter.judge.llm.connection import Body, Connection
 from ragmeter.judge.llm.refusals import Refusal
 from ragmeter.judge.llm.splitting import halve_text
-from ragmeter.judge.meter import Meter, rough_tokens
+from ragmeter.judge.meter import Meter
 from ragmeter.judge.settings import EmbeddingsSettings
 from ragmeter.limits import Limiter
-from ragmeter.text import shorten
+from ragmeter.text import rough_tokens, shorten
 
 Vector = NDArray[np.float32]
 Item = tuple[str, Context]  # a text, and the context of whoever wants it
