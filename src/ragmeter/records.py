@@ -71,10 +71,13 @@ class Verdict(Record):
         return self.verdict == "supported"
 
 
+Status = Literal["scored", "not_applicable", "failed"]
+
+
 class Score(Record):
     """One metric on one row. It has a value only if its status is `scored`, and a reason if it is not."""
 
-    status: Literal["scored", "not_applicable", "failed"]
+    status: Status
     value: float | None = Field(default=None, ge=0, le=1)
     reason: str | None = None
     details: dict[str, JsonValue] = {}
@@ -131,9 +134,12 @@ class Row(Record):
         return self.case.fields() | self.answer.model_dump(mode="json") | own
 
 
+Level = Literal["ok", "warning", "problem", "down"]
+
+
 class Finding(Record):
     """One result of trying a service with `ragmeter check`."""
 
     subject: str  # sut, judge, embeddings, ...
-    level: Literal["ok", "warning", "problem", "down"]
+    level: Level
     message: str

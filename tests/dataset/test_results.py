@@ -2,7 +2,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from ragmeter.dataset.results import read_results, read_series
+from ragmeter.dataset.results import read_results
+from ragmeter.dataset.series import read_series
 from ragmeter.dataset.writing import write_table
 from ragmeter.errors import InputError
 from ragmeter.records import Answer, Case, Row, Score

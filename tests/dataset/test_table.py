@@ -17,7 +17,8 @@ from hypothesis import strategies as st
 
 from ragmeter.dataset import bounds
 from ragmeter.dataset.cases import load_dataset
-from ragmeter.dataset.results import read_results, read_series
+from ragmeter.dataset.results import read_results
+from ragmeter.dataset.series import read_series
 from ragmeter.dataset.settings import ReadingSettings
 from ragmeter.dataset.table import read_table
 from ragmeter.dataset.writing import write_table

@@ -8,20 +8,20 @@ from ragmeter.dataset.cases import read_cases, refuse
 from ragmeter.dataset.columns import Layout, find_layout, how_to_map, list_columns
 from ragmeter.dataset.names import plain
 from ragmeter.dataset.scores import Scale, find_scores, spread_scores
-from ragmeter.dataset.series import Series, SeriesPoint, read_series
+from ragmeter.dataset.series import read_series
 from ragmeter.dataset.settings import DETECT, ReadingSettings
 from ragmeter.dataset.table import Source, read_table
 from ragmeter.errors import InputError
-from ragmeter.records import Case, Score
+from ragmeter.records import Case, Score, Status
 
-__all__ = ["Result", "Results", "Series", "SeriesPoint", "read_results", "read_series"]
+__all__ = ["Result", "Results", "read_results", "read_series"]
 
 
 class Result(NamedTuple):
     row: int  # in the file
     case: Case  # its question is empty if the file has only ids
     values: dict[str, float | None]
-    statuses: dict[str, str]  # a gap is `failed`, unless the file says `not_applicable`
+    statuses: dict[str, Status]  # a gap is `failed`, unless the file says `not_applicable`
     reasons: dict[str, str | None]
 
     def scores(self) -> dict[str, Score]:

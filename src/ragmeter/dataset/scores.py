@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Literal, NamedTuple, get_args
+from typing import NamedTuple, get_args
 
 from pydantic import JsonValue
 
@@ -12,10 +12,10 @@ from ragmeter.dataset.cells import BadCell, as_mark, as_number, is_blank, unpack
 from ragmeter.dataset.names import known_metric, plain
 from ragmeter.dataset.rows import Table, TableRow
 from ragmeter.errors import InputError
+from ragmeter.records import Status
 from ragmeter.text import shorten
 
 Scale = tuple[float, float]
-Status = Literal["scored", "not_applicable", "failed"]
 
 # Words in the names of numbers that can lie in 0..1 and are no scores.
 _NO_SCORE = re.compile(

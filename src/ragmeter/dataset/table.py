@@ -18,8 +18,6 @@ from ragmeter.dataset.rows import Table, TableRow, from_records, name_rows
 from ragmeter.dataset.settings import DETECT, ReadingSettings
 from ragmeter.errors import InputError
 
-__all__ = ["Source", "Table", "TableRow", "read_table"]
-
 
 @runtime_checkable
 class Frame(Protocol):

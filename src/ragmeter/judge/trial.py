@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from functools import partial
 from itertools import cycle, islice
-from typing import Literal, TypeVar, cast
+from typing import TypeVar, cast
 
 from ragmeter.errors import CannotMeasure, JudgeFailure
 from ragmeter.judge.interface import AskClaims, AskRelevancy, AskSupport, Embedder, Judge
@@ -13,11 +13,11 @@ from ragmeter.judge.llm.refusals import Refusal
 from ragmeter.judge.llm.settings import LlmJudgeSettings
 from ragmeter.judge.panel import bare_embedder, bare_judges
 from ragmeter.judge.settings import EmbeddingsSettings, JudgeSettings
-from ragmeter.records import Finding
+from ragmeter.records import Finding, Level
 from ragmeter.settings import Endpoint
 from ragmeter.text import printable, shorten
 
-Said = tuple[Literal["ok", "warning", "problem", "down"], str]
+Said = tuple[Level, str]
 Settings = TypeVar("Settings", bound=Endpoint)
 
 _RETRIES = 2  # somebody is waiting

@@ -3,12 +3,11 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import aclosing, suppress
-from typing import Literal
 
 from pydantic import JsonValue
 
 from ragmeter.errors import CannotMeasure
-from ragmeter.records import Answer, Case, Finding
+from ragmeter.records import Answer, Case, Finding, Level
 from ragmeter.sut.client import NO_FACTS, open_sut
 from ragmeter.sut.reading import Reader, ReportedFailure, as_one
 from ragmeter.sut.settings import SutSettings, preset_names, read_preset
@@ -16,7 +15,7 @@ from ragmeter.sut.shape import Shape
 from ragmeter.sut.wire import BadReply, Document, Stream
 from ragmeter.text import count, printable, shorten
 
-_Said = tuple[Literal["ok", "warning", "problem", "down"], str]
+_Said = tuple[Level, str]
 
 
 async def try_sut(settings: SutSettings, case: Case, facts: Mapping[str, JsonValue] = NO_FACTS) -> list[Finding]:
