@@ -56,7 +56,7 @@ class Evidence:
         return (await self._answer_claims()).declines
 
     async def answer_claims(self) -> tuple[str, ...]:
-        """None if the answer declines. Otherwise at least one: an answer that yields no claims is judged whole."""
+        """Empty if the answer declines. Otherwise at least one: an answer that yields no claims is judged whole."""
         found = await self._answer_claims()
         return () if found.declines else found.claims or (self.answer.response,)
 

@@ -11,6 +11,7 @@ from ragmeter.stats.intervals import wilson
 TYPICAL_SCORE = 0.8
 TYPICAL_SD = 0.32
 POWER = 0.8
+_USUAL_ALPHA = 0.05
 _MOST_QUESTIONS = 10**8
 _FEWEST_FOR_SD = 5
 
@@ -26,20 +27,20 @@ class Noise:
     pass_or_fail: bool = False
 
 
-def interval_width(n: int, score: float = TYPICAL_SCORE) -> float:
-    """The whole width of the 95% interval of a pass rate of `score` on `n` questions. Graded scores do better."""
-    low, high = wilson(score, n)
+def interval_width(n: int) -> float:
+    """The whole width of the 95% interval of a typical pass rate on `n` questions. Graded scores do better."""
+    low, high = wilson(TYPICAL_SCORE, n)
     return high - low
 
 
-def detectable_gain(n: int, sd: float = TYPICAL_SD, alpha: float = 0.05) -> float | None:
-    """The smallest gain that ships 80% of the time on `n` questions whose differences have this sd, before guardrails.
+def detectable_gain(n: int) -> float | None:
+    """The smallest gain that ships 80% of the time on `n` questions with a typical sd, before guardrails.
 
     None when the questions are too few for any gain to do so.
     """
     steps = 10_000
     step = bisect_left(
-        range(steps + 1), True, key=lambda at: power_to_show(at / steps, Noise(n, sd), n, alpha) >= POWER
+        range(steps + 1), True, key=lambda at: power_to_show(at / steps, Noise(n, TYPICAL_SD), n, _USUAL_ALPHA) >= POWER
     )
     return step / steps if step <= steps else None
 

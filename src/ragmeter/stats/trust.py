@@ -77,15 +77,13 @@ def auc(scores: Numbers, labels: Sequence[bool]) -> float | None:
     return float(beaten.mean() / (2 * len(bad)))
 
 
-def tune_threshold(
-    scores: Numbers, labels: Sequence[bool], groups: Groups | None = None, seed: int = 0
-) -> Threshold | None:
+def tune_threshold(scores: Numbers, labels: Sequence[bool], groups: Groups | None = None) -> Threshold | None:
     """Cross-validated over whole groups. None with under ten groups, or with labels of one kind."""
     values, good = finite(scores), np.array(labels, dtype=bool)
     codes = np.arange(len(values)) if groups is None else encode(groups)
     if codes.max() + 1 < _FEWEST_TO_TUNE or good.all() or not good.any():
         return None
-    folds = np.random.default_rng(seed).permutation(int(codes.max()) + 1)[codes] % _FOLDS
+    folds = np.random.default_rng(0).permutation(int(codes.max()) + 1)[codes] % _FOLDS
     cuts = np.array([_best_cut(values[folds != fold], good[folds != fold]) for fold in range(_FOLDS)])
     return Threshold(_best_cut(values, good), _rate((values >= cuts[folds]) == good, groups))
 
