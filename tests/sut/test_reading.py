@@ -1,6 +1,5 @@
 import json
 import threading
-import time
 
 import pytest
 from hypothesis import given, settings
@@ -112,13 +111,16 @@ def test_the_first_token_is_the_first_text():
     assert Reader(SutSettings(base_url="http://localhost")).read(body.decode()).first_token == 2.0
 
 
-def test_the_first_token_is_timed_as_it_arrives(read):
-    def slowly():
-        yield from sse(delta("Yes")).stream
-        time.sleep(0.4)
-        yield from sse(delta(".", "stop")).stream
+def test_the_first_token_is_timed_before_the_rest_is_sent(read, monkeypatch):
+    timed, add = threading.Event(), Body.add
+    monkeypatch.setattr(Body, "add", lambda *arguments: (add(*arguments), timed.set()))
 
-    answer = read(Reply(stream=slowly()))
+    def in_step():
+        yield from sse(delta("Yes")).stream
+        yield from sse(delta("." if timed.wait(20) else ", but held back.", "stop")).stream
+
+    answer = read(Reply(stream=in_step()))
+    assert answer.response == "Yes."
     assert answer.first_token < answer.latency
 
 
