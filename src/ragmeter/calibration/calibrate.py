@@ -102,8 +102,8 @@ def _as_stored(subject: Subject) -> Judged:
 
 
 def _name(judged: Judged) -> str:
-    judge = judged.run.provenance.profile.get("judge")
-    llm = isinstance(judge, dict) and judge.get("kind") != "embedded" and judge.get("model")
+    judge = judged.run.provenance.section("judge")
+    llm = judge.get("kind") != "embedded" and judge.get("model")
     return f"{judged.run.profile} ({llm or 'embedded'})"
 
 

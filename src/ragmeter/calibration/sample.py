@@ -36,11 +36,10 @@ _ASKS = {  # the first that a run has is the default
 
 def asks(run: Run) -> dict[str, Ask]:
     """The metrics that a judge scored in this run."""
-    customs = run.provenance.profile.get("custom")
     own = {
-        name: Ask(f"Does the answer meet this criterion? {custom['criterion']}", "reference" in str(custom["uses"]))
-        for name, custom in (customs if isinstance(customs, dict) else {}).items()
-        if isinstance(custom, dict) and custom.get("criterion")
+        name: Ask(f"Does the answer meet this criterion? {custom['criterion']}", "reference" in custom["uses"])
+        for name, custom in run.provenance.section("custom").items()
+        if custom.get("criterion")
     }
     metrics = run.summary.metrics if run.summary else {}
     return {name: ask for name, ask in (_ASKS | own).items() if name in metrics and metrics[name].scored}

@@ -86,12 +86,10 @@ def _calibrations(store: Store, run: Run) -> JudgeStanding:
 
 
 def _own_work(provenance: Provenance, rows: Sequence[Row], facts: Mapping[str, JsonValue]) -> tuple[str, ...]:
-    judge, sut, answered = provenance.profile.get("judge"), provenance.profile.get("sut"), facts.get("models")
-    judges = _model_names(
-        [judge.get("model") if isinstance(judge, dict) else None, *(answered if isinstance(answered, list) else ())]
-    )
+    judge, sut, answered = provenance.section("judge"), provenance.section("sut"), facts.get("models")
+    judges = _model_names([judge.get("model"), *(answered if isinstance(answered, list) else ())])
     writers: list[JsonValue] = [row.answer.model for row in rows]
-    writers += [sut.get("model")] if isinstance(sut, dict) else [row.case.extra.get("model") for row in rows]
+    writers += [sut.get("model")] if sut else [row.case.extra.get("model") for row in rows]
     return tuple(
         f"The judge, {shorten(name, 80)}, is a model that wrote these answers. Models favour their own text, "
         "so the scores may be too high. Judge with another model."

@@ -26,10 +26,8 @@ class Cut:
 def cut_for(run: Run, metric: str) -> Cut:
     """The metric's threshold in the run's profile, or else its pass mark."""
     assert run.summary is not None
-    thresholds = run.provenance.profile.get("thresholds")
-    own = thresholds.get(metric) if isinstance(thresholds, dict) else None
     version = run.provenance.metrics.get(metric)
-    mark = float(own) if isinstance(own, int | float) else run.summary.pass_mark
+    mark = run.provenance.section("thresholds").get(metric, run.summary.pass_mark)
     return Cut(mark, bool(version and version.lower_is_better))
 
 

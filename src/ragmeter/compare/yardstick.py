@@ -40,9 +40,7 @@ def yardstick(provenance: Provenance, metric: str) -> dict[str, JsonValue]:
 def _uses_models(provenance: Provenance, metric: str) -> bool:
     if known := built_in(metric):
         return bool(known.models)
-    customs = provenance.profile.get("custom")
-    custom = customs.get(metric) if isinstance(customs, dict) else None
-    return not (isinstance(custom, dict) and custom.get("function"))
+    return not provenance.section("custom", metric).get("function")
 
 
 def planned_provenance(plan: Plan, store: Store) -> Provenance:

@@ -16,7 +16,7 @@ _KINDS = {"run": "Asked live", "score": "Recorded answers", "import": "Scores im
 def origin(run: Run) -> dict[str, str]:
     provenance = run.provenance
     judge, embeddings = (_table(provenance.judge, part) for part in ("judge", "embeddings"))
-    system, facts, options = _table(provenance.profile, "sut"), provenance.judge_facts, provenance.options
+    system, facts, options = provenance.section("sut"), provenance.judge_facts, provenance.options
     weights = _table(provenance.formulas, "weights")
     found = {
         "Run": run.run_id,

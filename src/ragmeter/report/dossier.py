@@ -53,8 +53,8 @@ def _compare(store: Store, run: Run, baseline: str) -> Comparison:
     from ragmeter.compare.comparison import compare_many
     from ragmeter.compare.sides import load_side
 
-    gate = GateSettings.model_validate(run.provenance.profile.get("gate", {}))
+    gate = GateSettings.model_validate(run.provenance.section("gate"))
     gate = gate.model_copy(update={"policy": run.provenance.options.policy or gate.policy})
-    scoring = ScoringSettings.model_validate(run.provenance.profile.get("scoring", {}))
+    scoring = ScoringSettings.model_validate(run.provenance.section("scoring"))
     base, candidate = (load_side(name, store, Profile(name=run.profile)) for name in (baseline, run.run_id))
     return compare_many(base, [candidate], gate, scoring)[0]

@@ -107,8 +107,6 @@ def _key(name: str) -> str:
 
 
 def _custom_meaning(name: str, run: Run) -> str:
-    customs = run.provenance.profile.get("custom")
-    custom = customs.get(name) if isinstance(customs, dict) else None
-    if not isinstance(custom, dict):
+    if not (custom := run.provenance.section("custom", name)):
         return "A score that was read from a file."
     return f"The judge's rating of: {custom['criterion']}" if custom.get("criterion") else "Your own function's score."

@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from pydantic import TypeAdapter
-
 from ragmeter.compare.records import Comparison
 from ragmeter.metrics.context_precision import supporting_sources
 from ragmeter.metrics.settings import ScoringSettings
@@ -96,8 +94,8 @@ class Storyteller:
 
     def __init__(self, db: Database, run: Run, comparison: Comparison | None) -> None:
         self._run, self._terms, self._lead = run, glossary(run), lead_metric(run)
-        self._thresholds = TypeAdapter(dict[str, float]).validate_python(run.provenance.profile.get("thresholds", {}))
-        planned = ScoringSettings.model_validate(run.provenance.profile.get("scoring", {}))
+        self._thresholds = run.provenance.section("thresholds")
+        planned = ScoringSettings.model_validate(run.provenance.section("scoring"))
         self._pass_mark = (run.summary or planned).pass_mark
         baseline = comparison.base.run_id if comparison else None
         self._earlier = _earlier_answers(db, baseline) if baseline else {}

@@ -1,6 +1,7 @@
 """Records what produced a run."""
 
 import subprocess
+from collections.abc import Mapping
 from importlib.metadata import version
 
 from pydantic import JsonValue
@@ -8,6 +9,9 @@ from pydantic import JsonValue
 from ragmeter.metrics.overall import OVERALL, OVERALL_VERSION
 from ragmeter.run.plan import Plan
 from ragmeter.run.records import MetricVersion, Provenance
+from ragmeter.settings import Endpoint
+
+_KEYS_AND_LIMITS = Endpoint.model_fields.keys() - {"headers"}
 
 
 def describe(
@@ -30,6 +34,11 @@ def describe(
         index=index,
         flow_run_id=flow_run_id,
     )
+
+
+def shaping_answers(sut: Mapping[str, JsonValue]) -> dict[str, JsonValue]:
+    """The `[sut]` settings that can change an answer."""
+    return {key: value for key, value in sut.items() if key not in _KEYS_AND_LIMITS}
 
 
 def _git_commit() -> str | None:

@@ -1,7 +1,7 @@
 """A run: what was asked for, what produced it, and what it found."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import JsonValue
 
@@ -43,6 +43,13 @@ class Provenance(Record):
     index: dict[str, JsonValue] = {}
     flow_run_id: str | None = None
     traces_url: str | None = None  # with a trace's id after it, that trace's page in Langfuse
+
+    def section(self, *keys: str) -> dict[str, Any]:
+        """A table of the stored profile. It is empty where the profile had none, as in an imported run."""
+        table: dict[str, Any] = self.profile
+        for key in keys:
+            table = table.get(key) or {}
+        return table
 
 
 class MetricSummary(Record):

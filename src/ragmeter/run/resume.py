@@ -4,13 +4,10 @@ from ragmeter.errors import InputError
 from ragmeter.profile import Profile
 from ragmeter.run.journal import Journal
 from ragmeter.run.plan import Plan
+from ragmeter.run.provenance import shaping_answers
 from ragmeter.run.records import Run
-from ragmeter.settings import Endpoint
 from ragmeter.store.runs import list_runs
 from ragmeter.store.store import Store
-
-# Keys and limits are what one mends before resuming, and they change no answer.
-_FREE_TO_CHANGE = Endpoint.model_fields.keys() - {"headers"}
 
 
 def unfinished_run(store: Store, profile: Profile, label: str | None) -> Run:
@@ -27,14 +24,15 @@ def refuse_if_changed(run: Run, plan: Plan, journal: Journal) -> None:
     """The judge may change, since every row is judged again, from the cache where it can be. Answers are kept."""
     if not journal.answers:
         return
-    before, now = run.provenance.profile, plan.profile.model_dump(mode="json")
+    before, now = run.provenance, plan.profile.model_dump(mode="json")
     changed = [
         what
         for what, same in (
-            ("golden set", run.provenance.dataset_hash == plan.dataset.hash),
-            ("number of repeats", before.get("repeats") == now["repeats"]),
-            ("[sut] section", _system(before.get("sut")) == _system(now["sut"])),
-            ("[index.facts] section", _facts(before.get("index")) == _facts(now["index"])),
+            ("golden set", before.dataset_hash == plan.dataset.hash),
+            ("number of repeats", before.profile.get("repeats") == now["repeats"]),
+            ("[sut] section", shaping_answers(before.section("sut")) == shaping_answers(now["sut"] or {})),
+            # They fill the system's placeholders, and say which index the run measures.
+            ("[index.facts] section", before.section("index", "facts") == now["index"]["facts"]),
         )
         if not same
     ]
@@ -43,12 +41,3 @@ def refuse_if_changed(run: Run, plan: Plan, journal: Journal) -> None:
             f"The {changed[0]} has changed since run {run.run_id} started, so its answers would not fit the rest. "
             "Put it back, or run without --resume."
         )
-
-
-def _facts(index: object) -> object:
-    """They fill the system's placeholders, and the run is recorded as a measure of the index that they describe."""
-    return index.get("facts") if isinstance(index, dict) else None
-
-
-def _system(settings: object) -> dict[str, object]:
-    return {key: settings[key] for key in settings.keys() - _FREE_TO_CHANGE} if isinstance(settings, dict) else {}

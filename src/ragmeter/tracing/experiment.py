@@ -50,10 +50,10 @@ class Experiment:
     def __init__(self, run: Run, settings: LangfuseSettings) -> None:
         self._run = run
         self._environment = settings.environment
-        then = run.provenance.profile.get("langfuse")
-        self._shows_text = settings.send_text and not (isinstance(then, dict) and then.get("send_text") is False)
-        self._asked = bool(run.provenance.profile.get("sut"))
-        self._system_traces_itself = isinstance(then, dict) and bool(then.get("capture"))
+        then = run.provenance.section("langfuse")
+        self._shows_text = settings.send_text and then.get("send_text") is not False
+        self._asked = bool(run.provenance.section("sut"))
+        self._system_traces_itself = bool(then.get("capture"))
         # Trace ids hash the run's id with the case's, so with the run's id one could test a guess at a question.
         self.id = self._text(run.run_id) or digest([run.run_id, run.provenance.dataset_hash])
         name = " ".join(filter(None, (run.profile, run.label, run.run_id)))
