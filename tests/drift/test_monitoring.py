@@ -96,9 +96,47 @@ def test_an_emptied_cache_starts_a_baseline(write_profile, shop, home):
     assert (report.metrics["overall"].runs, "cache was emptied" in report.notes[0]) == (1, True)
 
 
-def test_chunks_that_are_no_longer_shown_are_said_to_be_unwatched(profile, shop):
+def test_hiding_the_chunks_raises_an_alarm_that_stands_until_it_is_accepted(ragmeter, profile, shop, tmp_path):
+    night(profile)
     shop.hides = range(12)
-    assert "not watched: context_recall" in night(profile).notes[-1]
+    first, second = night(profile), night(profile)
+    recall = first.metrics["context_recall"]
+    assert (first.since.number, recall.alarm, recall.baseline, recall.recent, first.changes) == (16, True, 1, None, ())
+    assert "no longer shows its chunks, so context_recall, context_precision, faithfulness cannot" in first.message
+    assert (second.alarm, second.episode) == (True, first.episode)
+    assert ragmeter("drift", "--profile", profile, "--metric", "overall").code == 1
+    assert ragmeter("drift", "--profile", profile, "--metric", "answer_relevancy").code == 0
+    assert "stopped showing what it retrieves" in ragmeter("report", "latest", "--out", tmp_path / "report.html").out
+    assert ragmeter("drift", "--profile", profile, "--accept").code == 0
+    assert not night(profile).alarm
+
+
+def test_hiding_the_chunks_does_not_end_a_standing_alarm(profile, shop):
+    shop.misses = TOYS
+    fallen = night(profile)
+    shop.hides = range(12)
+    hidden = night(profile)
+    assert (hidden.alarm, hidden.since, hidden.episode) == (True, fallen.since, fallen.episode)
+
+
+def test_hidden_ids_alarm_under_any_judge_until_they_are_back(write_profile, shop):
+    path = write_profile(golden(2), shop, top='metrics = ["mrr", "faithfulness"]')
+    night(path)
+    shop.hides = range(2)
+    path.write_text(path.read_text().replace('"rules"', '"newer"'))
+    report = night(path)
+    assert "its documents' ids, so mrr cannot be scored" in report.message
+    assert report.metrics["faithfulness"].alarm
+    shop.hides = ()
+    assert not night(path).alarm
+
+
+def test_a_metric_that_ends_for_another_reason_is_only_noted(profile, shop, tmp_path):
+    cases = [{"id": case["id"], "user_input": case["user_input"]} for case in golden(12)]
+    (tmp_path / "bot.jsonl").write_text("".join(json.dumps(case) + "\n" for case in cases))
+    report = night(profile, metrics=("context_recall", "answer_relevancy"))
+    assert not report.alarm
+    assert "not watched: answer_correctness, context_recall, context_precision, faithfulness" in report.notes[-1]
 
 
 def test_new_questions_every_night_are_watched_by_their_means(write_profile, shop):

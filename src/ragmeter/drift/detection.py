@@ -1,20 +1,29 @@
 """Looks for drift in a profile's history, or in a file of means."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ragmeter.compare.sides import assumed_directions, lower_is_better
 from ragmeter.dataset.names import known_metric
 from ragmeter.dataset.series import Series
-from ragmeter.drift.history import History, QuestionScores, read_history, read_question_scores, summary_of
+from ragmeter.drift.hidden import Hidden, hidden_metrics, hiding_sentences
+from ragmeter.drift.history import (
+    History,
+    QuestionScores,
+    parts_of_overall,
+    read_history,
+    read_question_scores,
+    summary_of,
+)
 from ragmeter.drift.records import Alarm, DriftReport, Fallen, MetricDrift, Point
 from ragmeter.drift.settings import DriftSettings
 from ragmeter.drift.suspects import suspects
 from ragmeter.errors import InputError
 from ragmeter.judge.canary import current_epoch
+from ragmeter.metrics.overall import OVERALL
 from ragmeter.profile import Profile
 from ragmeter.run.records import Run
 from ragmeter.stats.charts import WARM_UP, Episode, merge_episodes
@@ -33,6 +42,7 @@ class _Watched:
     drift: Drift
     points: Sequence[Point]
     lower_is_better: bool
+    hidden: Hidden | None = None
 
 
 def drift_in_file(series: Series, profile: Profile) -> DriftReport:
@@ -56,19 +66,21 @@ def drift_in_store(store: Store, profile: Profile) -> DriftReport:
     settings = profile.drift
     with store.reading() as db:
         history = read_history(db, profile.name)
-        names = _chosen(settings, _scored(history.runs[-1]), profile) if history.runs else []
+        hidden = hidden_metrics(db, history)
+        names = _names_to_watch(history.runs[-1], hidden, profile) if history.runs else []
         scores = read_question_scores(db, history.runs, names)
     watched, restarts, points = {}, defaultdict(list), history.points
     for name in names:
         places, restart = history.comparable(name)
-        watched[name] = _watch(history, scores, name, places, settings, [points[place] for place in places])
-        if restart:
+        found = _watch(history, scores, name, places, settings, [points[place] for place in places])
+        watched[name] = replace(found, hidden=hidden.get(name))
+        if restart and places:
             restarts[points[places[0]], restart].append(name)
     notes = [
         f"The baseline of {'every metric' if metrics == names else ', '.join(metrics)} begins at {point}: {reason}."
         for (point, reason), metrics in restarts.items()
     ]
-    report = _report(profile.name, settings, len(history.runs), watched, scores, [*notes, *_notes(history)])
+    report = _report(profile.name, settings, len(history.runs), watched, scores, [*notes, *_notes(history, hidden)])
     if history.runs and not names:
         message = f"Nothing was tested: the latest run has no scores for {', '.join(settings.metrics) or 'any metric'}."
         report = report.model_copy(update={"message": message})
@@ -81,6 +93,14 @@ def drift_in_store(store: Store, profile: Profile) -> DriftReport:
 
 def _scored(run: Run) -> list[str]:
     return [name for name, metric in (run.summary.metrics if run.summary else {}).items() if metric.mean is not None]
+
+
+def _names_to_watch(latest: Run, hidden: Collection[str], profile: Profile) -> list[str]:
+    known = [*_scored(latest), *hidden]
+    names = _chosen(profile.drift, known, profile)
+    # Overall starts a new baseline when it loses a part, so whoever watches it alone must hear of that part.
+    lost = [name for name in hidden if name in parts_of_overall(latest)] if OVERALL in profile.drift.metrics else []
+    return list(dict.fromkeys([*names, *lost]))
 
 
 def _chosen(settings: DriftSettings, known: Sequence[str], profile: Profile | None = None) -> list[str]:
@@ -96,8 +116,8 @@ def _watch(
     history: History, scores: QuestionScores, name: str, places: list[int], settings: DriftSettings, points: list[Point]
 ) -> _Watched:
     runs, table = [history.runs[place] for place in places], scores.tables[name][places]
-    lower = runs[-1].provenance.metrics[name].lower_is_better
-    if _questions_recur(runs, table, name):
+    lower = history.runs[-1].provenance.metrics[name].lower_is_better
+    if runs and _questions_recur(runs, table, name):
         found = drift_in_scores(table, scores.categories, settings.rule, settings.window, lower_is_better=lower)
     else:
         means = [summary_of(run, name).mean for run in runs]
@@ -114,13 +134,13 @@ def _questions_recur(runs: Sequence[Run], table: Floats, metric: str) -> bool:
     return bool(2 * regulars * (repeats if isinstance(repeats, int) else 1) >= summary_of(runs[0], metric).scored)
 
 
-def _notes(history: History) -> Iterator[str]:
+def _notes(history: History, hidden: Collection[str]) -> Iterator[str]:
     if history.left_out:
         yield f"Left out, as unfinished, under the coverage floor or by the canary: {count(history.left_out, 'run')}."
     if history.runs and history.latest and history.latest is not history.runs[-1]:
         yield f"The latest monitored run, {history.latest.run_id}, is among them. This is the state before it."
     recently = dict.fromkeys(name for run in history.runs[-WARM_UP:] for name in _scored(run))
-    if gone := [name for name in recently if name not in _scored(history.runs[-1])]:
+    if gone := [name for name in recently if name not in (*_scored(history.runs[-1]), *hidden)]:
         yield f"No longer scored, and so not watched: {', '.join(gone)}."
 
 
@@ -148,9 +168,10 @@ def _report(
     metrics = {name: _metric(found, scores) for name, found in watched.items()}
     standing = [metric.alarms[-1].since for metric in metrics.values() if metric.alarm]
     since = min(standing, key=lambda point: point.number, default=None)
+    hidden = {name: found.hidden for name, found in watched.items() if found.hidden}
     return DriftReport(
         alarm=since is not None,
-        message=_message(metrics, since),
+        message=" ".join([_message(metrics, since), *hiding_sentences(hidden)]),
         series=series,
         rule=settings.rule,
         runs=runs,
@@ -168,7 +189,7 @@ def _metric(watched: _Watched, scores: QuestionScores | None) -> MetricDrift:
         for column, fall in found.questions[:_QUESTIONS_NAMED]
         if scores
     ]
-    return MetricDrift(
+    metric = MetricDrift(
         alarm=found.alarm,
         baseline=found.baseline,
         recent=found.recent,
@@ -187,6 +208,12 @@ def _metric(watched: _Watched, scores: QuestionScores | None) -> MetricDrift:
         categories=tuple(Fallen(name=name, before=fall.before, after=fall.after) for name, fall in found.categories),
         questions=tuple(questions),
     )
+    if watched.hidden is None:
+        return metric
+    # An alarm that stood when the scores ceased goes on, as the same episode.
+    since = watched.hidden.since
+    alarms = metric.alarms if metric.alarm else (*metric.alarms, Alarm(since=since, raised=since, cleared=None))
+    return metric.model_copy(update={"alarm": True, "recent": None, "runs_needed": 0, "alarms": alarms})
 
 
 def _episode(series: str, metrics: dict[str, MetricDrift]) -> str:

@@ -85,8 +85,9 @@ class History:
     def _yardstick(run: Run, metric: str) -> dict[str, JsonValue]:
         found = yardstick(run.provenance, metric)
         if metric == OVERALL and run.provenance.judge:
-            weights = Weights.model_validate(run.provenance.formulas.get("weights", {})).parts()
-            found["other parts of overall"] = [name for name in weights if summary_of(run, name).mean is not None]
+            found["other parts of overall"] = [
+                name for name in parts_of_overall(run) if summary_of(run, name).mean is not None
+            ]
         return found
 
 
@@ -100,6 +101,10 @@ class QuestionScores:
 
 def summary_of(run: Run, metric: str) -> MetricSummary:
     return (run.summary.metrics.get(metric) if run.summary else None) or MetricSummary()
+
+
+def parts_of_overall(run: Run) -> list[str]:
+    return list(Weights.model_validate(run.provenance.formulas.get("weights", {})).parts())
 
 
 def read_history(db: Database, profile: str) -> History:

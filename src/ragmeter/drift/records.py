@@ -36,7 +36,7 @@ class Fallen(Record):
 
 class MetricDrift(Record):
     alarm: bool
-    # None while there is too little history.
+    # None while there is too little history. `recent` is also None once the system hides what the metric needs.
     baseline: float | None
     recent: float | None
     threshold: float | None

@@ -6,8 +6,8 @@ from typing import Any
 
 from ragmeter.drift.probes import MISSING_IDS
 from ragmeter.drift.records import Suspect
+from ragmeter.run.provenance import shaping_answers
 from ragmeter.run.records import Run
-from ragmeter.settings import Endpoint
 from ragmeter.store.database import Database, select
 from ragmeter.text import count, shorten
 
@@ -53,19 +53,16 @@ def _retrieval(db: Database, then: Run, now: Run) -> Iterator[str]:
         if before.get(key) != after.get(key):
             yield f"{key} went from {_shown(before.get(key))} to {_shown(after.get(key))}."
     old, new = (select(db, _ANSWERS, run.run_id)[0] for run in (then, now))
-    chunks = [answers["chunks"] or 0 for answers in (old, new)]
-    if abs(chunks[1] - chunks[0]) > _NOTABLE_CHUNKS * chunks[0]:
+    chunks = [answers["chunks"] for answers in (old, new)]
+    if None not in chunks and abs(chunks[1] - chunks[0]) > _NOTABLE_CHUNKS * chunks[0]:
         yield f"Chunks per answer went from {chunks[0]:.1f} to {chunks[1]:.1f}."
     if moved := _moved(old["model"], new["model"]):
         yield f"The model that answers {moved}."
 
 
 def _settings(run: Run) -> dict[str, Any]:
-    system = run.provenance.profile.get("sut")
-    limits = Endpoint.model_fields.keys() - {"headers"}
-    shaping = {key: value for key, value in system.items() if key not in limits} if isinstance(system, dict) else {}
     index = {key: value for key, value in run.provenance.index.items() if key not in (MISSING_IDS, *_INDEX_FACTS)}
-    return dict(_flattened({"sut": shaping, "index": index}))
+    return dict(_flattened({"sut": shaping_answers(run.provenance.section("sut")), "index": index}))
 
 
 def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -75,6 +75,8 @@ def _unfinished(run: Run) -> Statement:
 
 def _alarm(drift: DriftReport, dossier: Dossier) -> Statement:
     alarmed = {name: metric for name, metric in drift.metrics.items() if metric.alarm}
+    if any(metric.recent is None for metric in alarmed.values()):
+        return Statement("bad", "The system has stopped showing what it retrieves.", drift.message)
     name = max(alarmed, key=lambda name: abs((alarmed[name].recent or 0) - (alarmed[name].baseline or 0)))
     detail = (
         f"{explain(name, dossier.run).title} has gone from a usual {figure(alarmed[name].baseline)} "
