@@ -34,6 +34,7 @@ def nothing_starts(monkeypatch, home):
         ({"more": '[notify]\nblock = "team"'}, "slack-webhook/"),
         ({"more": '[notify]\nwebhook_env = "NO_SUCH_HOOK"'}, "NO_SUCH_HOOK is not set"),
         ({"more": 'api_key_env = "NO_SUCH_KEY"'}, "NO_SUCH_KEY is not set"),
+        ({"more": '[langfuse]\nbase_url = "http://127.0.0.1:3000"'}, "LANGFUSE_PUBLIC_KEY is not set"),
         ({"more": '[gate]\nmetric = "noise_sensitivity"'}, "does not score"),
         ({"top": 'name = "a/b"'}, "Change `name`"),
         ({"top": 'name = "good"'}, "both named `good`"),

@@ -27,7 +27,7 @@ class Served:
 
 
 def check_profiles(paths: Sequence[Path]) -> list[Served]:
-    """Nothing is contacted: a service that is down now may be up when it is needed."""
+    """The system and the judge are not contacted: one that is down now may be up when it is needed."""
     served: dict[str, Served] = {}
     # Links are not followed, since a mounted configuration is updated by moving one.
     for path in dict.fromkeys(path.absolute() for path in paths):
@@ -52,6 +52,8 @@ def _check(path: Path, plan: Plan) -> str | None:
         if isinstance(section, Access):
             section.api_key()
             section.extra_headers()
+    if profile.langfuse:
+        profile.langfuse.credentials()
     if profile.notify:
         webhook_url(profile.notify)
     used = placeholders(profile.sut.model_dump(mode="json")) if profile.sut else set()
