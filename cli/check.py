@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ragmeter.cli.options import AsJson, Columns, DatasetFile, OptionalProfileFile, Sheet, pairs
+from ragmeter.cli.options import AsJson, Columns, DatasetFile, OptionalProfileFile, Sheet, reading
 from ragmeter.cli.output import print_json, print_table, say, showing_progress
 from ragmeter.errors import Exit, InputError
 from ragmeter.text import count
@@ -41,8 +41,7 @@ def check(
 
     if profile is None and dataset is None:
         raise InputError("There is nothing to check. Give --dataset, --profile or both.")
-    reading = {"columns": pairs(column, "--column")} | ({"sheet": sheet} if sheet else {})
-    settings = amend(load_profile(profile), reading=reading)
+    settings = amend(load_profile(profile), reading=reading(column, sheet))
     facts = settings.index.facts | ({"index_version": index_version} if index_version else {})
     findings: list[Finding] = []
 

@@ -36,12 +36,8 @@ def generate(
     library = read_library(docs)
     for name, reason in library.skipped.items():
         warn(f"Skipped {name}: {reason}")
-    try:
-        with showing_progress():
-            result = generate_golden_set(library, out, settings, home(), wanted=count, kinds=chosen, resume=resume)
-    except KeyboardInterrupt as interruption:
-        warn(" ".join(["Interrupted.", *getattr(interruption, "__notes__", ())]))
-        raise
+    with showing_progress():
+        result = generate_golden_set(library, out, settings, home(), wanted=count, kinds=chosen, resume=resume)
     if as_json:
         print_json(result)
     else:

@@ -28,8 +28,8 @@ def import_(
     """Store past results, or a past series of means, under a profile's name."""
     from ragmeter.compare.sides import named_metrics
     from ragmeter.dataset.columns import find_layout
-    from ragmeter.dataset.results import read_results, read_series
-    from ragmeter.dataset.series import spans_days
+    from ragmeter.dataset.results import read_results
+    from ragmeter.dataset.series import read_series, spans_days
     from ragmeter.dataset.table import read_table
     from ragmeter.profile import amend, load_profile
     from ragmeter.store.importing import Importer

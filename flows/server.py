@@ -25,7 +25,7 @@ class _TemporaryServer:
     def __init__(self) -> None:
         # Other users of the machine can reach loopback too, and summaries hold what the judge found.
         self.auth = f"ragmeter:{secrets.token_urlsafe()}"
-        own = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_") or "ANALY" in name}
+        own = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (it lives as long as the server)
         self._process = subprocess.Popen(
             # -P keeps the working directory, with the user's own modules, off the path.
