@@ -8,13 +8,10 @@ from ragmeter.dataset.cases import read_cases, refuse
 from ragmeter.dataset.columns import Layout, find_layout, how_to_map, list_columns
 from ragmeter.dataset.names import plain
 from ragmeter.dataset.scores import Scale, find_scores, spread_scores
-from ragmeter.dataset.series import read_series
 from ragmeter.dataset.settings import DETECT, ReadingSettings
 from ragmeter.dataset.table import Source, read_table
 from ragmeter.errors import InputError
 from ragmeter.records import Case, Score, Status
-
-__all__ = ["Result", "Results", "read_results", "read_series"]
 
 
 class Result(NamedTuple):
