@@ -197,3 +197,13 @@ def test_relevancy_tells_an_answer_from_a_change_of_subject(question, history, a
     score = ask(AskRelevancy(question=question, history=history, answer=answer)).direct
     assert 0 <= score <= 1
     assert (score >= 0.5) is relevant
+
+
+def test_a_few_words_do_not_bear_out_every_sentence_that_mentions_them():
+    claims = (
+        "The capital of Norway is Oslo.",
+        "Oslo has hosted the Winter Olympics.",
+        "Oslo lies at the head of a fjord.",
+    )
+    found = ask(AskSupport(question="What is the capital of Norway?", claims=claims, sources=("Oslo",))).verdicts
+    assert [verdict.verdict for verdict in found] == ["supported", "absent", "absent"]

@@ -34,6 +34,17 @@ def compare_answers(question: str, claim: str, answer: str, nli: NliModel, vecto
     return same if agrees else Verdict(claim=claim, verdict="absent", reason=f"The source says only “{answer}”.")
 
 
+def beyond_the_answer(question: str, verdicts: list[Verdict], answer: str, vectors: VectorModel) -> dict[str, Verdict]:
+    """A few words bear out one sentence at most. Others that mention them go on to say what the source does not."""
+    sentences = [found.claim for found in verdicts if found.supported and not is_bare(found.claim)]
+    if len(sentences) < 2:
+        return {}
+    given, *others = vectors.embed([as_statement(question, answer), *sentences])
+    _, nearest = max(zip((float(given @ other) for other in others), sentences, strict=True))
+    reason = f"The source says only “{answer}”."
+    return {claim: Verdict(claim=claim, verdict="absent", reason=reason) for claim in sentences if claim != nearest}
+
+
 def compare_yes_or_no(claim: str, source: str) -> Verdict | None:
     """The verdict, if both open with yes or no and that settles it."""
     said, given = polarity(claim), polarity(source)

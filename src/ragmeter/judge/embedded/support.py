@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ragmeter.judge.embedded.conflicts import differs_in_particulars, other_number
 from ragmeter.judge.embedded.nli import LIKELY, Inference, NliModel
 from ragmeter.judge.embedded.premises import Premise, Sources
-from ragmeter.judge.embedded.same_answer import compare_answers, compare_yes_or_no
+from ragmeter.judge.embedded.same_answer import beyond_the_answer, compare_answers, compare_yes_or_no
 from ragmeter.judge.embedded.short_answers import as_statement, is_bare, is_yes_or_no
 from ragmeter.judge.embedded.vectors import VectorModel
 from ragmeter.judge.embedded.words import substance, terms
@@ -51,6 +51,8 @@ def check_support(request: AskSupport, nli: NliModel, vectors: VectorModel) -> t
                 verdicts[claim] = verdict
             elif is_bare(source) or is_yes_or_no(source):
                 verdicts[claim] = compare_answers(request.question, claim, source, nli, vectors)
+        if is_bare(source):
+            verdicts |= beyond_the_answer(request.question, list(verdicts.values()), source, vectors)
     if claims := [_claim(text, request) for text in dict.fromkeys(request.claims) if text not in verdicts]:
         sources = Sources(request.sources, vectors)
         for each, readings in zip(claims, _read(claims, sources, nli, vectors), strict=True):
