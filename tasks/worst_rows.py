@@ -1,8 +1,8 @@
 """Shows a run's worst rows on its page."""
 
+from ragmeter.report.worst_markdown import worst_rows_markdown
 from ragmeter.tasks.artifacts import publish_markdown
 from ragmeter.tasks.handles import RunHandle, stage
-from ragmeter.unattended.worst_rows import worst_rows_markdown
 
 
 @stage("worst-rows")

@@ -105,7 +105,6 @@ class Call(Record):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     cost: float | None = None  # None without prices
-    error: str | None = None
     metric: str | None = None  # the metric that asked first
 
 

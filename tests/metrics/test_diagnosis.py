@@ -67,3 +67,9 @@ def test_each_row_gets_its_first_cause(scored, cause):
 def test_the_leading_cause_is_the_commonest_fault_and_then_the_earliest():
     assert leading_cause({"healthy": 9, "off_topic": 2, "retrieval_missed": 2}).name == "retrieval_missed"
     assert leading_cause({"healthy": 9}) is None
+
+
+@pytest.mark.parametrize("mark", [0.1, 0.35, 0.7, 0.9])
+def test_parts_that_all_reach_a_mark_give_an_overall_that_reaches_it(mark):
+    scored = row(mark, mark, None, mark)
+    assert overall_score(scored.case, scored.answer, scored.scores, Weights()).value == mark

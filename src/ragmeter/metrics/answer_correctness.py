@@ -15,7 +15,7 @@ def factual_score(tp: int, fp: int, fn: int, settings: ScoringSettings) -> float
 
 
 def blend(factual: float, cosine: float, settings: ScoringSettings) -> float:
-    return min(1.0, settings.factual_weight * factual + (1 - settings.factual_weight) * cosine)
+    return round(settings.factual_weight * factual + (1 - settings.factual_weight) * cosine, 12)
 
 
 async def _against(reference: int, evidence: Evidence, settings: ScoringSettings) -> Score:

@@ -23,4 +23,5 @@ def overall_score(case: Case, answer: Answer, scores: Mapping[str, Score], weigh
     total = sum(wanted[name] for name in values)
     reason = " + ".join(f"{wanted[name] / total:.3g} × {name} {value:.2f}" for name, value in values.items())
     mean = sum(wanted[name] * value for name, value in values.items()) / total
-    return Score.of(min(1.0, mean), f"{reason}.", parts=[*sorted(values)])
+    # Rounded, so that a sum which equals the pass mark does not fall short of it in the sixteenth place.
+    return Score.of(round(mean, 12), f"{reason}.", parts=[*sorted(values)])

@@ -145,8 +145,7 @@ class Experiment:
             parent = f"metric/{call.metric}" if call.metric in row.scores else "question"
             kind = "embedding" if call.primitive == "embeddings" else "generation"
             usage = _usage(call.model, call.prompt_tokens, call.completion_tokens, call.cost)
-            error = None if call.error is None else self._text(call.error) or "The call failed."
-            yield _Step(f"call/{number}/{call.primitive}", parent, kind, _period(call), usage, error)
+            yield _Step(f"call/{number}/{call.primitive}", parent, kind, _period(call), usage, None)
 
     def _usage_of_system(self, row: Row) -> tuple[str, Attributes]:
         answer = row.answer

@@ -95,7 +95,6 @@ CREATE TABLE stored.calls (
     prompt_tokens BIGINT,
     completion_tokens BIGINT,
     cost DOUBLE,
-    error VARCHAR,
     metric VARCHAR
 );
 

@@ -1,6 +1,6 @@
 from doubles.shop import Shop, evaluate, golden
+from ragmeter.report.worst_markdown import worst_rows_markdown
 from ragmeter.store.store import Store
-from ragmeter.unattended.worst_rows import worst_rows_markdown
 
 
 def test_the_page_shows_bad_and_unmeasured_rows_and_no_healthy_ones(write_profile):
