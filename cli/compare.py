@@ -24,6 +24,7 @@ from ragmeter.cli.output import print_json, say, showing_progress, warn
 from ragmeter.cli.summary import print_report_path
 from ragmeter.errors import Exit, InputError
 from ragmeter.run.records import Options
+from ragmeter.settings import HIDDEN
 
 if TYPE_CHECKING:
     from ragmeter.compare.records import Comparison
@@ -176,7 +177,10 @@ def _profile_of(side: "Side") -> "Profile":
         raise InputError(f"{side.name} does not say what judged it. Name the judge with --profile.")
     kept = {"name", "metrics", "judge", "embeddings", "scoring", "custom"}
     given = {key: value for key, value in side.run.provenance.profile.items() if key in kept}
-    return profile_from(given, f"The profile of {side.name}", Path.cwd())
+    profile = profile_from(given, f"The profile of {side.name}", Path.cwd())
+    if any(HIDDEN in getattr(section, "headers", {}).values() for section in (profile.judge, profile.embeddings)):
+        raise InputError(f"The judge of {side.name} needs a header that was not stored. Name the judge with --profile.")
+    return profile
 
 
 def _write_summary(path: Path, comparisons: "list[Comparison]") -> None:

@@ -33,6 +33,7 @@ def test_paths_start_at_the_profile_and_a_url_implies_the_judges_kind(tmp_path):
         ('[judge]\nbase_url = "http://localhost:port/v1"\nmodel = "m"', "is not a URL"),
         ('[sut]\nbase_url = "http://localhost:99999"', "is not a URL"),
         ('[sut]\nbase_url = "http://localhost"\nheaders = { x-team = "é" }', "the header `x-team` cannot be sent"),
+        ('[sut]\nbase_url = "http://localhost/v1?api_key=1"', "the URL's `api_key` would be stored"),
         ('metrics = ["faithfullness"]', "Did you mean `faithfulness`?"),
         ('metrics = ["recall@k"]', "Did you mean `recall@5`?"),
         ('metrics = "faithfulness"', "metrics: write a list"),

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -21,7 +21,8 @@ from ragmeter.errors import InputError
 from ragmeter.text import suggestion
 
 _CREDENTIAL = re.compile("auth|key|token|secret|password|cookie", re.IGNORECASE)
-_HIDDEN = "[secret]"
+_CREDENTIAL_PARAMETER = re.compile("(?:api|access|auth)?[-_]?(?:key|token)|secret|password", re.IGNORECASE)
+HIDDEN = "[secret]"
 
 
 class Section(BaseModel):
@@ -60,6 +61,8 @@ def _http_url(url: str) -> str:
     parts = urlsplit(url)
     if parts.username or parts.password:
         raise ValueError("the URL holds a password, which would be stored. Name it with `api_key_env` or `headers_env`")
+    if secrets := [name for name, _ in parse_qsl(parts.query) if _CREDENTIAL_PARAMETER.fullmatch(name)]:
+        raise ValueError(f"the URL's `{secrets[0]}` would be stored. Give the secret by a key that ends in `_env`")
     port = parts.netloc.rpartition("]")[2].partition(":")[2]
     port_fits = not port or "{" in port or (port.isdecimal() and int(port) < 2**16)
     if parts.scheme not in ("http", "https") or not parts.hostname or not port_fits:
@@ -82,7 +85,7 @@ def _sendable(headers: dict[str, str]) -> dict[str, str]:
 
 
 def _hide_credentials(headers: dict[str, str]) -> dict[str, str]:
-    return {name: _HIDDEN if _CREDENTIAL.search(name) else value for name, value in headers.items()}
+    return {name: HIDDEN if _CREDENTIAL.search(name) else value for name, value in headers.items()}
 
 
 Variable = Annotated[str, AfterValidator(_variable_name)]
@@ -126,7 +129,7 @@ class Access(Section):
         for value in (*named, *(value for name, value in self._plain_headers() if _CREDENTIAL.search(name))):
             for form in (value, value.rpartition(" ")[2]):  # with and without "Bearer "
                 if form:
-                    text = text.replace(form, _HIDDEN)
+                    text = text.replace(form, HIDDEN)
         return text
 
     def _plain_headers(self) -> list[tuple[str, str]]:

@@ -115,3 +115,10 @@ def test_a_run_knows_its_metrics_direction_better_than_a_file(ragmeter, write_pr
     evaluate(write_profile(golden(30), shop, **own))
     (tmp_path / "old.csv").write_text("id,bias\n" + "".join(f"{case['id']},0.2\n" for case in golden(30)))
     assert ragmeter("compare", tmp_path / "old.csv", "latest", "--metric", "bias", "--json").json["verdict"] == "ship"
+
+
+def test_a_judge_whose_header_was_not_stored_is_not_rebuilt_from_a_run(ragmeter, profile):
+    profile.write_text(profile.read_text().replace('"rules"', '"newer"\nheaders = { api-key = "hush" }'))
+    evaluate(profile, label="new")
+    refused = ragmeter("compare", "base", "new", "--rejudge")
+    assert (refused.code, "--profile" in refused.err) == (2, True)
