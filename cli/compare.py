@@ -110,8 +110,10 @@ def gate(
     plan = plan_run(load_profile(profile), options)
     require_writable(summary, junit)
     with showing_progress():
-        baseline = prepare_baseline(baseline, plan, store, judge_again=rejudge)
-        outcome = launch(profile, options.model_copy(update={"baseline": baseline}))
+        against = prepare_baseline(baseline, plan, store, judge_again=rejudge)
+        outcome = launch(profile, options.model_copy(update={"baseline": against}))
+    if rejudge:
+        say(f"The baseline, as this judge scores it, is {against}. `ragmeter baseline` can pin that.", stderr=True)
     assert outcome.comparison is not None  # a comparison that was asked for is made, or raises
     summary = summary or store.home / "gate.md"
     if as_json:

@@ -45,6 +45,8 @@ def import_(
         means = read_series(file, settings.reading, scale=scale, named=named)
         runs, notes = importer.series(means), means.notes
         done = f"Imported {count(len(runs), 'run')} into the drift series of {settings.name}."
+        if known := len(means.points) - len(runs):
+            done += f" Left out: {count(known, 'line')} whose run was made here. Only `run --monitor` adds those."
     else:
         results = read_results(file, settings.reading, scale=scale, named=named)
         runs, notes = [importer.results(results, monitor=monitor)], results.notes

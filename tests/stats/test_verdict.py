@@ -26,6 +26,7 @@ def verdict(rule, coverage=None, **metrics):
         (IMPROVE, {"overall": moved(0.2), "recall": moved(-0.09)}, "inconclusive", "recall could be worse"),
         (IMPROVE, {"overall": moved(0.2), "noise": moved(0.2, lower_is_better=True)}, "shelve", "noise is worse"),
         (IMPROVE, {"overall": moved(-0.2, lower_is_better=True)}, "ship", "better by 0.200"),
+        (NO_REGRESSION, {"overall": moved(-0.7, n=4)}, "inconclusive", "overall is worse by 0.700"),
         (IMPROVE, {"overall": moved(0)}, "shelve", "worth having"),
         (IMPROVE, {"overall": moved(0.03, sd=0.3)}, "inconclusive", "fit both"),
         (IMPROVE, {"overall": moved(0.05, sd=0, n=30)}, "inconclusive", "fit both"),

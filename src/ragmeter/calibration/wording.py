@@ -63,7 +63,7 @@ def corrected_sentences(rates: Mapping[str, CorrectedRate]) -> Iterator[str]:
 
 def headline(report: CalibrationReport) -> str:
     if report.labeller is None:
-        return f"Judge noise on {report.source}{' could not be measured' if report.standing else ''}"
+        return f"Judge noise on {report.source}{' could not be' if report.standing else ' was'} measured."
     assert report.standing is not None
     several = sum(len(judge.metrics) for judge in report.judges) > 1
     standing = f"{'the weakest result' if several else 'the judge'} {_STANDINGS[report.standing]}"
@@ -128,10 +128,15 @@ def _agreement_blocks(metric: str, found: MetricAgreement) -> Iterator[Block]:
         (1, 2),
     )
     if tuned := found.threshold:
-        gain = tuned.agreement > found.agreement
+        advice = (
+            f". To use it, set `pass_mark` under [scoring] or, to fail a run on any row past it, `{metric}` under "
+            "[thresholds]"
+            if tuned.agreement > max(found.agreement, blind)
+            else ", no gain over this mark or over giving every answer one verdict"
+        )
         yield (
             f"The best pass mark is {tuned.value:.3g}. Cross-validated, tuning it gives {figure(tuned.agreement)} "
-            f"({interval(tuned.ci)}){f'. To use it, set `{metric}` under [thresholds]' if gain else ', no gain'}."
+            f"({interval(tuned.ci)}){advice}."
         )
     else:
         yield "No pass mark was tuned: that needs ten unrelated questions, and labels of both kinds."

@@ -17,8 +17,8 @@ from ragmeter.store.store import Store
 
 _JUDGE_PARTS = {
     "epoch": "a judge that has since changed behind its name",
+    "judge": "another judge, or other prompts",
     "prompt_version": "other judge prompts",
-    "judge": "another judge",
     "embeddings": "another embedding model",
 }
 

@@ -104,7 +104,9 @@ def _no_regression(metrics: Mapping[str, Difference], rule: Rule) -> tuple[Outco
         return "ship", "No score differs from the baseline's."
     if metrics[rule.primary].least_gain > -rule.margin:
         return "ship", f"No metric is clearly worse, and a loss of {rule.margin:g} in {rule.primary} is ruled out."
-    return "inconclusive", f"No metric is clearly worse, but {_doubt(rule.primary, metrics[rule.primary], rule)}."
+    primary = metrics[rule.primary]
+    doubt = f"the questions are too few to prove a loss or to rule out one of {rule.margin:g}"
+    return "inconclusive", f"{_moved(rule.primary, primary)}, and {doubt}."
 
 
 def questions_needed(metrics: Mapping[str, Difference], rule: Rule, candidates: int = 1) -> int | None:
