@@ -33,7 +33,7 @@ def verdict(rule, coverage=None, **metrics):
         (NO_REGRESSION, {"overall": moved(0, sd=0, n=3)}, "ship", "No score differs"),
         (NO_REGRESSION, {"overall": moved(-0.02, sd=0.01)}, "ship", "ruled out"),
         (NO_REGRESSION, {"overall": moved(0), "recall": moved(-0.05)}, "shelve", "recall is worse"),
-        (NO_REGRESSION, {"overall": moved(0, sd=0.3, n=20)}, "inconclusive", "overall could be worse"),
+        (NO_REGRESSION, {"overall": moved(0, sd=0.3, n=20)}, "inconclusive", "too few to prove a loss"),
     ],
 )
 def test_the_policies(rule, metrics, expected, words):
