@@ -6,6 +6,7 @@ With Langfuse's OpenAPI file, every request and the receiver's replies are also 
 """
 
 import argparse
+import itertools
 import json
 import os
 import shutil
@@ -74,8 +75,10 @@ def down(server):
 
 
 def down_halfway(server):
+    arrivals = itertools.count(1)  # requests come side by side, so the length of their list can skip a number
+
     def fail(request):
-        if len(server.requests) == 6:
+        if next(arrivals) == 6:
             threading.Thread(target=server.__exit__).start()
 
     server.fault = fail
