@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from prefect_servers import real_prefect_server
 from ragmeter import telemetry
 
 telemetry.turn_off()
+# A shell that runs the tests in the background hands down an ignored SIGINT, and tests press Ctrl-C on their children.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 _PREFECT_HOME = tempfile.TemporaryDirectory()
 os.environ["PREFECT_HOME"] = _PREFECT_HOME.name
 

@@ -29,9 +29,7 @@ def answer(question):
 
 
 def start(profile, cwd):
-    # A shell that runs tests in the background hands down an ignored SIGINT.
-    script = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); import ragmeter.cli.__main__"
-    command = [sys.executable, "-P", "-c", script, "run", "--profile", profile, "--json"]
+    command = [sys.executable, "-P", "-m", "ragmeter.cli", "run", "--profile", profile, "--json"]
     return subprocess.Popen(command, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 

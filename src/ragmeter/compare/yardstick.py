@@ -15,10 +15,11 @@ from ragmeter.run.records import Options, Provenance, Run
 from ragmeter.store.rows import read_rows
 from ragmeter.store.store import Store
 
+# Stored calibrations are keyed by these values in this order.
 _JUDGE_PARTS = {
     "epoch": "a judge that has since changed behind its name",
-    "judge": "another judge, or other prompts",
-    "prompt_version": "other judge prompts",
+    "prompt_version": "another judge, or other prompts",
+    "judge": "another judge",
     "embeddings": "another embedding model",
 }
 
