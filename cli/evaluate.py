@@ -89,7 +89,7 @@ def score(
     """Score recorded answers, without Prefect. With no profile, the embedded judge does it."""
     from ragmeter.dataset.writing import check_destination, write_table
     from ragmeter.profile import amend, load_profile
-    from ragmeter.report.flat import row_record
+    from ragmeter.report.flat import row_records
     from ragmeter.report.junit import write_junit
     from ragmeter.run.outcome import Outcome
     from ragmeter.run.plan import plan_run
@@ -115,7 +115,7 @@ def score(
     else:
         print_run(outcome.run)
     if out:
-        write_table(out, (row_record(outcome.run.run_id, row) for row in session.rows))
+        write_table(out, row_records(outcome.run, session.rows))
     if junit:
         write_junit(junit, outcome.run, session.rows, settings.thresholds)
         if outcome.run.summary and not outcome.run.summary.thresholds:

@@ -11,7 +11,6 @@ from ragmeter.cli.summary import print_run, print_run_json
 from ragmeter.errors import CannotMeasure, InputError
 from ragmeter.metrics.overall import OVERALL
 from ragmeter.report import wording
-from ragmeter.report.flat import means_record, row_record
 from ragmeter.run.records import MetricSummary, Run
 from ragmeter.text import count
 
@@ -100,6 +99,7 @@ def export(
 ) -> None:
     """Write a run's rows and scores to a file."""
     from ragmeter.dataset.writing import write_table
+    from ragmeter.report.flat import means_record, row_records
     from ragmeter.store.rows import read_rows
     from ragmeter.store.runs import find_run
     from ragmeter.store.store import Store
@@ -115,7 +115,7 @@ def export(
         raise CannotMeasure(f"{wording.coverage_sentence(run.summary)} Its means would mislead, so none were written.")
     if not means and not rows:
         raise InputError(f"Run {run.run_id} was imported as means, and has no rows. Export it with --means.")
-    records = [means_record(run)] if means else [row_record(run.run_id, row) for row in rows]
+    records = [means_record(run)] if means else list(row_records(run, rows))
     write_table(out, records, append=means)
     if as_json:
         print_json({"run_id": run.run_id, "out": str(out), "rows": len(records)})

@@ -10,9 +10,9 @@ from ragmeter.dataset.cases import Dataset, load_dataset
 from ragmeter.errors import CannotMeasure, InputError
 from ragmeter.profile import Profile, amend, load_profile, profile_from
 from ragmeter.records import Row, Score
-from ragmeter.report.flat import row_record
+from ragmeter.report.flat import row_records
 from ragmeter.run.plan import plan_run
-from ragmeter.run.records import MetricSummary, Options
+from ragmeter.run.records import MetricSummary, Options, Run
 from ragmeter.run.session import Session
 from ragmeter.run.thresholds import check_thresholds
 from ragmeter.store.store import Store
@@ -37,6 +37,7 @@ class Result:
     metrics: Mapping[str, MetricSummary]
     coverage: float
     notes: tuple[str, ...]
+    _run: Run = field(repr=False)
     _rows: Sequence[Row] = field(repr=False)
 
     @property
@@ -48,7 +49,7 @@ class Result:
 
     def records(self) -> list[dict[str, Any]]:
         """A flat dict for each row, as `ragmeter export` writes it. `pandas.DataFrame` takes the list as it is."""
-        return [row_record(self.run_id, row) for row in self._rows]
+        return list(row_records(self._run, self._rows))
 
 
 def score(
@@ -72,7 +73,7 @@ def score(
     with Session(plan, Store(), kind="score", save=save, cache=cache) as session:
         run = session.evaluate()
     assert run.summary is not None
-    return Result(run.run_id, run.summary.metrics, run.summary.coverage, run.summary.notes, session.rows)
+    return Result(run.run_id, run.summary.metrics, run.summary.coverage, run.summary.notes, run, session.rows)
 
 
 def assert_quality(

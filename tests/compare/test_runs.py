@@ -63,6 +63,31 @@ def test_runs_of_two_judges_compare_only_once_judged_alike_and_the_system_is_not
     assert (found["metrics"]["overall"]["ties"], len(shop.questions)) == (30, asked)
 
 
+@pytest.mark.parametrize("suffix", ["jsonl", "csv", "xlsx"])
+def test_an_export_of_another_judge_is_refused_until_it_is_judged_again(ragmeter, profile, shop, tmp_path, suffix):
+    old, new, again = (tmp_path / f"{name}.{suffix}" for name in ("old", "new", "again"))
+    ragmeter("export", "base", "--out", old)
+    profile.write_text(profile.read_text().replace('"rules"', '"newer"'))
+    asked = len(shop.questions)
+    refused = ragmeter("gate", "--profile", profile, "--baseline", old)
+    assert (refused.code, "different judges" in refused.err, len(shop.questions)) == (2, True, asked)
+    evaluate(profile, label="new")
+    ragmeter("export", "new", "--out", new)
+    assert [ragmeter("compare", *sides).code for sides in [(old, new), (old, "new"), ("new", old)]] == [2, 2, 2]
+    ragmeter("score", old, "--profile", profile, "--out", again)
+    found = ragmeter("compare", again, new, "--json").json
+    assert found["metrics"]["overall"]["ties"] == 30
+    assert not any("what made them" in note for note in found["notes"])
+
+
+def test_an_export_compares_with_the_same_judge_at_another_address(ragmeter, profile, tmp_path):
+    ragmeter("export", "base", "--out", tmp_path / "base.jsonl")
+    profile.write_text(profile.read_text().replace("127.0.0.1", "localhost"))
+    evaluate(profile, label="moved")
+    assert ragmeter("compare", "base", "moved").code == 2
+    assert ragmeter("compare", tmp_path / "base.jsonl", "moved", "--json").json["metrics"]["overall"]["ties"] == 30
+
+
 def test_other_weights_do_not_compare(ragmeter, profile):
     profile.write_text(profile.read_text() + "[scoring.weights]\nfaithfulness = 1")
     evaluate(profile)

@@ -7,7 +7,8 @@ from ragmeter.dataset.series import read_series
 from ragmeter.dataset.writing import write_table
 from ragmeter.errors import InputError
 from ragmeter.records import Answer, Case, Row, Score
-from ragmeter.report.flat import row_record
+from ragmeter.report.flat import row_records
+from ragmeter.run.records import MetricVersion, Provenance, Run
 
 SCORES = {"overall": Score.of(0.5, "Fair."), "mrr": Score.not_applicable("No ids."), "cost": Score.failed("Down.")}
 
@@ -73,7 +74,22 @@ def test_a_result_file_that_is_unclear_is_refused(row, scale, message):
         read_results([row], scale=scale)
 
 
-@pytest.mark.parametrize("export", [Row.fields, lambda row: row_record("r", row)])
+def exported(row):
+    judge = {"judge": {"base_url": "http://localhost/v1", "model": "m"}, "prompt_version": "1", "epoch": 2}
+    metrics = dict.fromkeys(row.scores, MetricVersion(version="1"))
+    provenance = Provenance(ragmeter_version="", dataset="", dataset_hash="", metrics=metrics, judge=judge)
+    run = Run(
+        run_id="r", kind="run", profile="p", status="completed", started_at=datetime.now(UTC), provenance=provenance
+    )
+    return next(row_records(run, [row]))
+
+
+def test_the_stamp_in_committed_baselines_never_changes():
+    row = Row(position=0, case=Case(id="a", user_input="Why?"), answer=Answer(), scores=SCORES)
+    assert exported(row)["measured_with"] == "overall=db0473c4"
+
+
+@pytest.mark.parametrize("export", [Row.fields, exported])
 def test_scores_that_came_with_the_scored_file_are_not_taken_for_ragmeters(export):
     extra = {"overall": 0.9, "context_recall": 0.9, "scores": {"overall": {"value": 0.9}, "map": {"value": 0.9}}}
     row = Row(position=0, case=Case(id="a", user_input="Why?", extra=extra), answer=Answer(), scores=SCORES)

@@ -7,10 +7,12 @@ from pathlib import Path
 from ragmeter.compare.comparison import compare_many
 from ragmeter.compare.pairing import match_questions
 from ragmeter.compare.records import Comparison
+from ragmeter.compare.rejudging import planned_provenance, rejudge
 from ragmeter.compare.settings import GateSettings
 from ragmeter.compare.sides import Attempt, Side, load_side
+from ragmeter.compare.stamps import require_same_stamps, stamps_of_run
 from ragmeter.compare.stored import comparison_changes
-from ragmeter.compare.yardstick import measured_otherwise, planned_provenance, rejudge, require_same_yardstick
+from ragmeter.compare.yardstick import measured_otherwise, require_same_yardstick
 from ragmeter.dataset.cases import Dataset
 from ragmeter.errors import InputError
 from ragmeter.metrics.overall import OVERALL
@@ -37,6 +39,8 @@ def prepare_baseline(name: str, plan: Plan, store: Store, *, judge_again: bool =
         return rejudge(base.run, plan.profile, store, plan.options.metrics).run_id
     if base.run:
         require_same_yardstick(base.run, planned)
+    else:
+        require_same_stamps(base.name, base.stamps, stamps_of_run(planned))
     primary = plan.profile.gate.metric
     if primary not in (None, OVERALL, *base.metrics) or not planned.metrics.keys() & base.metrics:
         raise InputError(f"The baseline {base.name} has no scores for {primary or 'these metrics'}. Choose another.")

@@ -8,6 +8,7 @@ from ragmeter.compare.pairing import Pairs, match_questions, pair_scores
 from ragmeter.compare.records import Comparison, Contender, Contrast, MetricComparison, Move, PassFail, Unpaired
 from ragmeter.compare.settings import GateSettings
 from ragmeter.compare.sides import Attempt, Side, assumed_directions
+from ragmeter.compare.stamps import require_same_stamps
 from ragmeter.compare.yardstick import require_same_yardstick
 from ragmeter.dataset.names import known_metric
 from ragmeter.errors import InputError
@@ -54,6 +55,8 @@ def compare_many(
 def _pair(base: Side, candidate: Side, scoring: ScoringSettings) -> _Paired:
     if base.run and candidate.run:
         require_same_yardstick(base.run, candidate.run.provenance)
+    else:
+        require_same_stamps(base.name, base.stamps, candidate.stamps)
     shared = [name for name in candidate.metrics if name in base.metrics]
     if not shared:
         raise InputError(
@@ -126,7 +129,8 @@ def _notes(base: Side, candidate: Side, shared: list[str]) -> Iterator[str]:
             yield f"The system failed on {count(failures, 'row')} of {side.name}. Those count as the worst score."
     before, now = base.measured_here, candidate.measured_here
     if not (before and now):
-        yield "Scores from a file do not say what made them. The verdict holds only if one judge scored both sides."
+        if not (base.stamps and candidate.stamps):
+            yield "Scores from a file do not say what made them. The verdict holds only if one judge scored both sides."
         return
     models = [run.provenance.judge_facts.get("models") for run in (before, now)]
     if all(models) and models[0] != models[1]:

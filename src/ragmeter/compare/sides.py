@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ragmeter.compare.stamps import Stamps, stamps_of_file, stamps_of_run
 from ragmeter.dataset.cases import derived_id
 from ragmeter.dataset.names import counts_faults
 from ragmeter.dataset.results import Results, read_results
@@ -50,6 +51,10 @@ class Side:
     def measured_here(self) -> Run | None:
         """The run, if it is known what scored it."""
         return self.run if self.run and self.run.kind != "import" else None
+
+    @property
+    def stamps(self) -> Stamps:
+        return stamps_of_run(self.run.provenance) if self.run else stamps_of_file(one.case for one in self.attempts)
 
 
 @dataclass

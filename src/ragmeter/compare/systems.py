@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ragmeter.compare.baseline import require_gate_metrics
-from ragmeter.compare.yardstick import mismatch, planned_provenance
+from ragmeter.compare.rejudging import planned_provenance
+from ragmeter.compare.yardstick import mismatch
 from ragmeter.errors import InputError
 from ragmeter.profile import amend, load_profile
 from ragmeter.run.plan import plan_run

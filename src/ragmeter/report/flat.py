@@ -1,18 +1,28 @@
 """Results as flat records, for files and data frames."""
 
+from collections.abc import Iterable, Iterator
+
 from pydantic import JsonValue
 
+from ragmeter.compare.stamps import STAMP_COLUMN, Stamps, stamp_cell, stamps_of_run
 from ragmeter.records import Row
 from ragmeter.run.records import Run
 
 
-def row_record(run_id: str, row: Row) -> dict[str, JsonValue]:
+def row_records(run: Run, rows: Iterable[Row]) -> Iterator[dict[str, JsonValue]]:
     """A column for each metric, and beside it the status and the reason."""
+    stamps = stamps_of_run(run.provenance)
+    return (_row_record(run.run_id, stamps, row) for row in rows)
+
+
+def _row_record(run_id: str, stamps: Stamps, row: Row) -> dict[str, JsonValue]:
     record = row.case.model_copy(update={"extra": {}}).fields() | row.answer.model_dump(mode="json")
     record |= {"run_id": run_id, "repeat": row.repeat, "declined": row.declined, "diagnosis": row.diagnosis}
     for name, score in row.scores.items():
         record |= {name: score.value, f"{name}_status": score.status, f"{name}_reason": score.reason}
     record["trace_id"] = row.trace_id
+    if stamps:
+        record[STAMP_COLUMN] = stamp_cell(stamps, (name for name in row.scores if row.scores[name].status == "scored"))
     # The file that was scored may have columns of the same names, such as another tool's scores.
     return record | {f"original_{name}" if name in record else name: value for name, value in row.case.extra.items()}
 

@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 from importlib.metadata import version
 from typing import Any
 
+from ragmeter.compare.rejudging import planned_provenance
 from ragmeter.compare.sides import lower_is_better
-from ragmeter.compare.yardstick import planned_provenance
 from ragmeter.dataset.cases import Dataset
 from ragmeter.dataset.results import Results
 from ragmeter.dataset.series import Series

@@ -1,0 +1,53 @@
+"""An export carries a digest of each score's yardstick, so that a file too can show that it was measured otherwise."""
+
+from collections.abc import Iterable, Mapping
+
+from pydantic import JsonValue
+
+from ragmeter.compare.yardstick import yardstick
+from ragmeter.errors import InputError
+from ragmeter.records import Case
+from ragmeter.run.records import Provenance
+from ragmeter.text import digest
+
+STAMP_COLUMN = "measured_with"
+
+Stamps = frozenset[tuple[str, str]]  # of metric and digest: a file that was put together may have several for a metric
+
+
+def stamps_of_run(provenance: Provenance) -> Stamps:
+    """Users commit exports as baselines, so the digests must stay as they are from one release to the next."""
+    if not provenance.judge:
+        return frozenset()
+    # A file travels to machines that reach the same judge at another address, and that count its epochs anew.
+    judge = {part: _without_address(found) for part, found in provenance.judge.items() if part != "epoch"}
+    portable = provenance.model_copy(update={"judge": judge})
+    return frozenset((name, digest([*yardstick(portable, name).values()], 8)) for name in provenance.metrics)
+
+
+def _without_address(identity: JsonValue) -> JsonValue:
+    if not isinstance(identity, Mapping):
+        return identity
+    return {key: value for key, value in identity.items() if key != "base_url"}
+
+
+def stamp_cell(stamps: Stamps, metrics: Iterable[str]) -> str:
+    digests = dict(stamps)
+    return " ".join(f"{name}={digests[name]}" for name in metrics if name in digests)
+
+
+def stamps_of_file(cases: Iterable[Case]) -> Stamps:
+    cells = {cell for case in cases if isinstance(cell := case.extra.get(STAMP_COLUMN), str)}
+    words = (word.partition("=") for cell in cells for word in cell.split())
+    return frozenset((metric, digested) for metric, _, digested in words if digested)
+
+
+def require_same_stamps(base_name: str, base: Stamps, candidate: Stamps) -> None:
+    shared = dict(base).keys() & dict(candidate).keys()
+    if differing := sorted({metric for metric, _ in base ^ candidate if metric in shared}):
+        raise InputError(
+            f"{base_name} and the candidate were scored with different judges, prompts, weights or metric versions "
+            f"({', '.join(differing)}), so a difference would not be the system's. Judge a file's answers again with "
+            f"`ragmeter score FILE --profile P --out NEW_FILE`. If only a name has changed, delete the file's column "
+            f"`{STAMP_COLUMN}`."
+        )
