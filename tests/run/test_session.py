@@ -1,10 +1,11 @@
 import pytest
 
-from doubles.http import Server
+from doubles.http import Reply, Server
 from doubles.judge import error
 from doubles.sut import SutServer, completion
 from ragmeter import InputError
 from ragmeter.cli.output import showing_progress
+from ragmeter.errors import CannotMeasure
 from ragmeter.profile import load_profile
 from ragmeter.records import Answer
 from ragmeter.run.journal import Journal
@@ -116,6 +117,32 @@ def test_a_resume_is_refused_once_the_questions_have_changed(write_profile, sut)
     plan, unfinished = plan_from_profile(write_profile(cases(3), sut), Options(), Store(), resume=True)
     with pytest.raises(InputError, match="golden set has changed"):
         Session(plan, Store(), resumed=unfinished)
+
+
+@pytest.mark.parametrize("fault", [Reply("Bad Gateway", 502), Reply(stream=["{"], headers={"content-length": 99})])
+def test_an_outage_behind_a_proxy_stops_the_run_and_fails_no_row(write_profile, sut, fault):
+    healthy, profile = sut.answers, write_profile(cases(20), sut)
+    profile.write_text(profile.read_text().replace("[sut]", "[sut]\nretries = 0\nconcurrency = 1"))
+
+    def resume():
+        plan, unfinished = plan_from_profile(profile, Options(), Store(), resume=True)
+        with Session(plan, Store(), resumed=unfinished) as session:
+            return session.evaluate()
+
+    sut.answers = lambda question: healthy(question) if len(sut.questions) <= 8 else fault
+    for attempt in (lambda: evaluate(profile), resume):
+        with pytest.raises(CannotMeasure, match="is down"):
+            attempt()
+    sut.answers, asked = healthy, len(sut.questions)
+    assert (resume().summary.coverage, len(sut.questions) - asked) == (1, 12)
+
+
+def test_questions_that_break_the_system_behind_a_proxy_fail_their_own_rows(write_profile, sut):
+    healthy, profile = sut.answers, write_profile(cases(10), sut)
+    profile.write_text(profile.read_text().replace("[sut]", "[sut]\nretries = 0\nconcurrency = 1"))
+    sut.answers = lambda question: healthy(question) if question < "Question 4" else Reply("Gateway Time-out", 504)
+    _, rows = evaluate(profile)
+    assert [row.answer.error for row in rows] == [None] * 4 + ["HTTP 504: Gateway Time-out"] * 6
 
 
 def test_a_resume_refuses_a_flag_that_it_would_ignore(write_profile, sut):

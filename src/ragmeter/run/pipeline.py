@@ -54,6 +54,9 @@ class Pipeline:
         rows, profile = len(plan.questions), plan.profile
         self.progress = Progress(({"Asking": rows} if sut else {}) | {"Judging": rows * len(plan.metrics)})
         self.stopped_by: RagmeterError | None = None
+        if sut:  # a resume may come while the system is still down
+            answered = {case_id for (case_id, _), answer in journal.answers.items() if answer.error is None}
+            sut.control = next((case for case, _ in plan.questions if case.id in answered), None)
         self._exposure = Exposure(rows)
         self._capture = _open_capture(plan)
         self._answers: dict[int, Answer] = {}

@@ -1,7 +1,6 @@
 """Asks the system under test, within its limits. A row's failure is an answer with an error, not an exception."""
 
 import asyncio
-import itertools
 import json
 import os
 import time
@@ -14,7 +13,7 @@ from ragmeter.errors import CannotMeasure, InputError
 from ragmeter.limits import Limiter, backoff
 from ragmeter.records import Answer, Case
 from ragmeter.sut.function import FunctionSystem
-from ragmeter.sut.http import HttpSystem, Throttled, TryAgain, Unreachable
+from ragmeter.sut.http import HttpSystem, NotServed, Throttled, TryAgain, Unreachable
 from ragmeter.sut.reading import Reader
 from ragmeter.sut.settings import Override, SutSettings
 from ragmeter.sut.wire import BadReply, Document, Stream
@@ -41,7 +40,9 @@ class Sut:
         self._reader = Reader(settings)
         self._limiter = Limiter(settings)
         self._keys = _long_secrets(settings)
+        self._last_served = 0.0  # when the latest request that got a reply was sent
         self.url: str | None = self._system.url
+        self.control: Case | None = None  # a question that the system is known to answer
 
     async def ask(self, case: Case, *, traceparent: str | None = None, without_rephrase: bool = False) -> Answer:
         """Raises CannotMeasure only where no later row would fare better: a bad key, an unknown model, an outage."""
@@ -60,28 +61,54 @@ class Sut:
                 "Put {history} or {messages} in sut.request" if self.url else "Give the function a `history` argument"
             )
             return Answer(error=f"the case has a history, which the system would not be sent. {cure}"), None
-        reply = None
-        for attempt in itertools.count():
-            try:
-                async with self._limiter.slot(_estimate_tokens(case)):
-                    started_at = time.time()
-                    reply, latency = await system.send(case, traceparent)
-                answer = self._without_secrets(self._reader.read(reply))
-                answer = answer.model_copy(update={"started_at": started_at, "latency": latency})
-            except TimeoutError:
-                reason = f"timed out after {self._settings.timeout:g} s (sut.timeout)"
-                answer = Answer(error=reason, started_at=started_at)
-            except BadReply as failure:
-                if isinstance(failure, TryAgain) and await self._wait_to_retry(failure, attempt):
-                    continue
-                answer = Answer(error=self._describe(failure), started_at=started_at)
-            break
-        return answer, reply
+        reply, tries = None, list[float]()
+        try:
+            reply, latency = await self._send(system, case, traceparent, tries)
+            answer = self._without_secrets(self._reader.read(reply)).model_copy(update={"latency": latency})
+            if not without_rephrase:
+                self.control = case
+        except TimeoutError:
+            answer = Answer(error=f"timed out after {self._settings.timeout:g} s (sut.timeout)")
+        except BadReply as failure:
+            if isinstance(failure, NotServed) and self._last_served <= tries[0]:
+                await self._stop_if_down()
+            answer = Answer(error=self._describe(failure))
+        return answer.model_copy(update={"started_at": tries[-1]}), reply
 
     async def aclose(self) -> None:
         await self._system.aclose()
         if self._without_rephrase:
             await self._without_rephrase.aclose()
+
+    async def _send(
+        self, system: HttpSystem | FunctionSystem, case: Case, traceparent: str | None, tries: list[float]
+    ) -> tuple[Document | Stream, float]:
+        """Adds the time of each try to `tries`."""
+        while True:
+            try:
+                async with self._limiter.slot(_estimate_tokens(case)):
+                    tries.append(time.time())
+                    served = await system.send(case, traceparent)
+            except TryAgain as failure:
+                if not await self._wait_to_retry(failure, len(tries) - 1):
+                    raise
+            else:
+                self._last_served = max(self._last_served, tries[-1])
+                return served
+
+    async def _stop_if_down(self) -> None:
+        """An outage must not fail row after row, nor one question that breaks the system block a run for ever."""
+        if self.control is None:
+            return
+        try:
+            await self._send(self._system, self.control, None, [])
+        except NotServed as failure:
+            raise CannotMeasure(
+                f"The system at {self.url} is down ({self._describe(failure)}): "
+                "it also fails on a question that it had answered. Start it again."
+            ) from None
+        except (BadReply, TimeoutError):
+            return
 
     async def _wait_to_retry(self, failure: TryAgain, attempt: int) -> bool:
         throttled = isinstance(failure, Throttled)

@@ -44,7 +44,11 @@ class Throttled(TryAgain):
     """A 429, which is about the endpoint and not about one question."""
 
 
-class Unreachable(TryAgain):
+class NotServed(TryAgain):
+    """How a proxy fails, both when one question breaks the system behind it and when that system is down."""
+
+
+class Unreachable(NotServed):
     """The question never arrived, so the failure says nothing about it."""
 
 
@@ -76,7 +80,7 @@ class HttpSystem:
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             raise Unreachable("no connection", str(error)) from None
         except httpx.TransportError as error:
-            raise TryAgain("the connection was lost", str(error)) from None
+            raise NotServed("the connection was lost", str(error)) from None
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise BadReply("the reply cannot be read", str(error)) from None
         finally:
@@ -130,7 +134,8 @@ class HttpSystem:
         if status == 429:
             return Throttled(reason, said, retry_after(response.headers))
         if status >= 500:
-            return TryAgain(reason, said, retry_after(response.headers))
+            kind = NotServed if status in (502, 503, 504) else TryAgain
+            return kind(reason, said, retry_after(response.headers))
         if response.is_redirect:
             reason += ", a redirect that is not followed. If it is right, put it in sut.base_url"
             return BadReply(reason, response.headers.get("location", ""))
