@@ -180,8 +180,8 @@ def _profile_of(side: "Side") -> "Profile":
     kept = {"name", "metrics", "judge", "embeddings", "scoring", "custom"}
     given = {key: value for key, value in side.run.provenance.profile.items() if key in kept}
     profile = profile_from(given, f"The profile of {side.name}", Path.cwd())
-    if any(HIDDEN in getattr(section, "headers", {}).values() for section in (profile.judge, profile.embeddings)):
-        raise InputError(f"The judge of {side.name} needs a header that was not stored. Name the judge with --profile.")
+    if HIDDEN in profile.model_dump_json(include={"judge", "embeddings"}):
+        raise InputError(f"The judge of {side.name} needs a secret that was not stored. Name the judge with --profile.")
     return profile
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import parse_qsl, urlsplit
@@ -12,6 +12,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    JsonValue,
     PlainSerializer,
     ValidationInfo,
     model_validator,
@@ -22,6 +23,8 @@ from ragmeter.text import suggestion
 
 _CREDENTIAL = re.compile("auth|key|token|secret|password|cookie", re.IGNORECASE)
 _CREDENTIAL_PARAMETER = re.compile("(?:api|access|auth)?[-_]?(?:key|token)|secret|password", re.IGNORECASE)
+# A bare `key` in a body is more often part of a search filter.
+_CREDENTIAL_FIELD = re.compile(".*(?:api|access|auth)[-_]?(?:key|token)|token|.*secret|password", re.IGNORECASE)
 HIDDEN = "[secret]"
 
 
@@ -57,12 +60,17 @@ def _from_profile(path: Path, info: ValidationInfo) -> Path:
     return profile_folder(info) / path.expanduser()
 
 
+def _without_credentials(url: str) -> str:
+    if secrets := [name for name, _ in parse_qsl(url.partition("?")[2]) if _CREDENTIAL_PARAMETER.fullmatch(name)]:
+        raise ValueError(f"the URL's `{secrets[0]}` would be stored. Give the secret by a key that ends in `_env`")
+    return url
+
+
 def _http_url(url: str) -> str:
     parts = urlsplit(url)
     if parts.username or parts.password:
         raise ValueError("the URL holds a password, which would be stored. Name it with `api_key_env` or `headers_env`")
-    if secrets := [name for name, _ in parse_qsl(parts.query) if _CREDENTIAL_PARAMETER.fullmatch(name)]:
-        raise ValueError(f"the URL's `{secrets[0]}` would be stored. Give the secret by a key that ends in `_env`")
+    _without_credentials(url)
     port = parts.netloc.rpartition("]")[2].partition(":")[2]
     port_fits = not port or "{" in port or (port.isdecimal() and int(port) < 2**16)
     if parts.scheme not in ("http", "https") or not parts.hostname or not port_fits:
@@ -88,8 +96,32 @@ def _hide_credentials(headers: dict[str, str]) -> dict[str, str]:
     return {name: HIDDEN if _CREDENTIAL.search(name) else value for name, value in headers.items()}
 
 
+def _is_credential(name: str, value: JsonValue) -> bool:
+    return isinstance(value, str) and bool(_CREDENTIAL_FIELD.fullmatch(name))
+
+
+def _hide_fields(value: JsonValue) -> JsonValue:
+    if isinstance(value, dict):
+        return {name: HIDDEN if _is_credential(name, item) else _hide_fields(item) for name, item in value.items()}
+    return [_hide_fields(item) for item in value] if isinstance(value, list) else value
+
+
+def _credentials_in(value: object) -> Iterator[str]:
+    """The values that a section's record hides."""
+    if isinstance(value, Section):
+        yield from (text for name, text in getattr(value, "headers", {}).items() if _CREDENTIAL.search(name))
+        value = [item for name, item in value if not name.startswith("headers")]
+    if isinstance(value, dict):
+        yield from (item for name, item in value.items() if _is_credential(name, item))
+        value = list(value.values())
+    for item in value if isinstance(value, list) else ():
+        yield from _credentials_in(item)
+
+
 Variable = Annotated[str, AfterValidator(_variable_name)]
 Headers = Annotated[dict[str, str], AfterValidator(_sendable), PlainSerializer(_hide_credentials, when_used="json")]
+Fields = Annotated[dict[str, JsonValue], PlainSerializer(_hide_fields, when_used="json")]
+Route = Annotated[str, AfterValidator(_without_credentials)]
 ProfilePath = Annotated[Path, AfterValidator(_from_profile)]
 Url = Annotated[str, AfterValidator(_http_url)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -126,14 +158,11 @@ class Access(Section):
         named = [
             os.environ.get(variable or "", "").strip() for variable in (self.api_key_env, *self.headers_env.values())
         ]
-        for value in (*named, *(value for name, value in self._plain_headers() if _CREDENTIAL.search(name))):
+        for value in (*named, *_credentials_in(self)):
             for form in (value, value.rpartition(" ")[2]):  # with and without "Bearer "
                 if form:
                     text = text.replace(form, HIDDEN)
         return text
-
-    def _plain_headers(self) -> list[tuple[str, str]]:
-        return list(self.headers.items())
 
 
 class Endpoint(Access):

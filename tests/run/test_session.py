@@ -145,6 +145,20 @@ def test_questions_that_break_the_system_behind_a_proxy_fail_their_own_rows(writ
     assert [row.answer.error for row in rows] == [None] * 4 + ["HTTP 504: Gateway Time-out"] * 6
 
 
+def test_a_secret_typed_into_a_body_is_sent_but_reaches_no_file(write_profile, sut, judge, home):
+    profile = write_profile(cases(2), sut, more='body = { api_key = "hush-judge" }')
+    body = 'body = { sources = [{ searchApiKey = "hush-sut", key = "lang", max_tokens = "9" }] }'
+    profile.write_text(profile.read_text().replace("[sut]", f"[sut]\n{body}"))
+    sut.answers = lambda question: OPEN if "0" in question else error(400, "hush-sut may not ask that.")
+    run, rows = evaluate(profile)
+    assert b"hush-sut" in sut.requests[0].body
+    assert any(b"hush-judge" in sent.body for sent in judge.requests)
+    [source] = run.provenance.section("sut", "body")["sources"]
+    assert source == {"searchApiKey": "[secret]", "key": "lang", "max_tokens": "9"}
+    assert "hush" not in run.model_dump_json() + rows[1].answer.error
+    assert [path.name for path in home.rglob("*") if path.is_file() and b"hush" in path.read_bytes()] == []
+
+
 def test_a_resume_refuses_a_flag_that_it_would_ignore(write_profile, sut):
     profile = write_profile(cases(2), sut)
     with session_for(profile, index_version="v1"):

@@ -20,6 +20,8 @@ URL = "http://localhost:8000/v1"
         ({"base_url": URL, "paths": {"response": ""}}, "at least 1 character"),
         ({"base_url": URL, "paths": {"respones": "a"}}, "Did you mean `response`"),
         ({"base_url": URL, "error_pattern": "**ERROR**"}, "not a regular expression"),
+        ({"base_url": URL, "route": "ask?api_key=hush"}, "`api_key` would be stored"),
+        ({"base_url": URL, "without_rephrase": {"route": "raw?token=hush"}}, "`token` would be stored"),
         ({"function": "rag.py"}, "names no function"),
         ({"base_url": URL, "without_rephrase": {"headers": {"X Index": "1"}}}, "cannot be sent"),
     ],

@@ -9,7 +9,6 @@ from typing import Annotated, Any, Self
 from pydantic import (
     AfterValidator,
     Field,
-    JsonValue,
     ValidationInfo,
     field_serializer,
     field_validator,
@@ -17,7 +16,7 @@ from pydantic import (
 )
 
 from ragmeter.functions import locate_function
-from ragmeter.settings import Endpoint, Headers, Section, Url, overlay
+from ragmeter.settings import Endpoint, Fields, Headers, Route, Section, Url, overlay
 from ragmeter.text import suggestion
 
 _PRESETS = Path(__file__).with_name("presets")
@@ -85,26 +84,26 @@ class Paths(Section):
 class Override(Section):
     """Changes to the request."""
 
-    route: str | None = Field(default=None, description="Another route.")
+    route: Route | None = Field(default=None, description="Another route.")
     model: str | None = Field(default=None, description="Another model.")
     headers: Headers = Field(default={}, description="Further headers.")
-    body: dict[str, JsonValue] = Field(default={}, description="Further body fields, or a function's arguments.")
+    body: Fields = Field(default={}, description="Further body fields, or a function's arguments.")
 
 
 class SutSettings(Endpoint):
     preset: str | None = Field(default=None, description="A known RAG server. The keys beside it override its own.")
     base_url: Url | None = Field(default=None, description="The system's API, by default OpenAI-compatible.")
-    route: str | None = Field(
+    route: Route | None = Field(
         default=None, description="What follows `base_url`: `chat/completions`, or nothing if there is a `request`."
     )
     model: str | None = Field(default=None, description="The model's name at that API.")
     stream: bool = Field(default=False, description="Asks for a stream, which gives the time to the first token.")
-    request: dict[str, JsonValue] | None = Field(
+    request: Fields | None = Field(
         default=None,
         description="The JSON body for an API that is not OpenAI-shaped, with `{question}`, `{history}`, "
         "`{messages}`, `{model}` and `{stream}`.",
     )
-    body: dict[str, JsonValue] = Field(default={}, description="Further body fields, or a function's arguments.")
+    body: Fields = Field(default={}, description="Further body fields, or a function's arguments.")
     function: str | Callable[..., Any] | None = Field(
         default=None, description="A Python function to ask instead of an API: `module:name` or `file.py:name`."
     )
@@ -156,6 +155,3 @@ class SutSettings(Endpoint):
         if self.base_url is not None and self.function is not None:
             raise ValueError("both `base_url` and `function` are set. Keep one")
         return self
-
-    def _plain_headers(self) -> list[tuple[str, str]]:
-        return [*self.headers.items(), *(self.without_rephrase.headers.items() if self.without_rephrase else ())]

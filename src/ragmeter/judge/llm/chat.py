@@ -151,9 +151,10 @@ class Chat:
     def _request_facts(self) -> dict[str, JsonValue]:
         dialect = self._dialect
         parameters = {"temperature": dialect.temperature, "seed": dialect.seed, dialect.max_tokens_field: self._room}
+        body = self.settings.model_dump(mode="json", include={"body"})["body"]  # this form hides credentials
         return {
             "output_mode": dialect.output_mode,
-            "parameters": {**{k: v for k, v in parameters.items() if v is not None}, **self.settings.body},
+            "parameters": {k: v for k, v in parameters.items() if v is not None} | body,
         }
 
     @asynccontextmanager

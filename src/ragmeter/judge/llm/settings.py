@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, JsonValue, StrictBool, field_validator, model_validator
 
-from ragmeter.settings import Endpoint, Section, Url
+from ragmeter.settings import Endpoint, Fields, Section, Url
 
 OutputMode = Literal["json_schema", "json_object", "text"]
 CapField = Literal["max_tokens", "max_completion_tokens"]
@@ -47,7 +47,7 @@ class LlmJudgeSettings(Endpoint):
     max_prompt_tokens: int | None = Field(
         default=None, ge=512, description="Longer prompts are split, at 4 bytes a token. Unset: found by trial."
     )
-    body: dict[str, JsonValue] = Field(default={}, description="More request fields, such as `reasoning_effort`.")
+    body: Fields = Field(default={}, description="More request fields, such as `reasoning_effort`.")
     prompts: PromptSettings = Field(default_factory=PromptSettings, description="Your own instructions to the judge.")
     both_wordings: bool = Field(default=False, description="Judge twice, with differently worded prompts, and average.")
     input_price: float | None = Field(default=None, ge=0, description="The price of a million prompt tokens.")
