@@ -3,16 +3,17 @@
 from pathlib import Path
 
 from ragmeter.cli.output import print_json, print_table, say
-from ragmeter.profile import load_profile
 from ragmeter.run.estimate import Estimate, estimate_run
-from ragmeter.run.plan import plan_run
 from ragmeter.run.records import Options, Usage
+from ragmeter.run.start import plan_from_profile
 from ragmeter.store.store import Store
 from ragmeter.text import count
 
 
-def print_estimate(profile: Path, options: Options, *, as_json: bool) -> None:
-    estimate = estimate_run(plan_run(load_profile(profile), options), Store())
+def print_estimate(profile: Path, options: Options, *, resume: bool, as_json: bool) -> None:
+    store = Store()
+    plan, resumed = plan_from_profile(profile, options, store, resume=resume, dry_run=True)
+    estimate = estimate_run(plan, store, resumed)
     if as_json:
         print_json(estimate)
         return

@@ -55,7 +55,7 @@ def run(
     if dry_run:
         from ragmeter.cli.estimate import print_estimate
 
-        print_estimate(profile, options, as_json=as_json)
+        print_estimate(profile, options, resume=resume, as_json=as_json)
         return
     with showing_progress():
         outcome = launch(profile, options, resume=resume)

@@ -1,20 +1,23 @@
 """Estimates what a run would cost, by taking its rows through the real metrics with a judge that only counts."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from ragmeter.concurrency import LoopThread
 from ragmeter.judge.canary import current_epoch
 from ragmeter.judge.estimate import estimating_panel
-from ragmeter.records import Answer, Case, Record
-from ragmeter.run.journal import Journal
+from ragmeter.records import Answer, Record
+from ragmeter.run.journal import Journal, RowKey
 from ragmeter.run.pipeline import Pipeline
 from ragmeter.run.plan import Plan
-from ragmeter.run.records import Usage
+from ragmeter.run.records import Run, Usage
+from ragmeter.run.resume import refuse_if_changed
 from ragmeter.run.services import CACHE_FILE
 from ragmeter.run.summary import total, total_usage
 from ragmeter.store.rows import read_rows
 from ragmeter.store.runs import list_runs
 from ragmeter.store.store import Store
+from ragmeter.store.workspace import Workspace
 
 _SENTENCE = "This sentence only stands for the length of one that the system might give here. "  # 15 words
 _TYPICAL = Answer(response=_SENTENCE * 4, retrieved_contexts=(_SENTENCE * 10,) * 5)
@@ -31,12 +34,16 @@ class Estimate(Record):
     notes: tuple[str, ...]
 
 
-def estimate_run(plan: Plan, store: Store) -> Estimate:
-    """Sends nothing and stores nothing. What the cache holds is free."""
+def estimate_run(plan: Plan, store: Store, resumed: Run | None = None) -> Estimate:
+    """Sends nothing and stores nothing. What the cache holds is free, and so are a resumed run's answers."""
     profile, notes = plan.profile, []
+    kept = Journal(Workspace(store.home, resumed.run_id).journal if resumed else None)
+    if resumed:
+        refuse_if_changed(resumed, plan, kept)
+    unasked = sum((case.id, repeat) not in kept.answers for case, repeat in plan.questions) if profile.sut else 0
     if profile.sut:
-        plan, assumption = _with_stand_in_answers(plan, store)
-        notes.append(assumption)
+        plan, assumption = _with_stand_in_answers(plan, store, kept.answers)
+        notes += [assumption] if unasked else []
     # Users' own functions could do anything, and make no call that can be counted.
     plan = replace(plan, metrics=tuple(metric for metric in plan.metrics if metric.models))
     epoch = current_epoch(store.home, profile.judge)
@@ -53,7 +60,7 @@ def estimate_run(plan: Plan, store: Store) -> Estimate:
         notes.append("For an estimate in money, set `input_price` and `output_price` in [judge].")
     return Estimate(
         rows=len(plan.questions),
-        sut_requests=len(plan.questions) if profile.sut else 0,
+        sut_requests=unasked,
         calls=sum(part.calls for part in usage),
         prompt_tokens=total([part.prompt_tokens for part in usage]),
         completion_tokens=total([part.completion_tokens for part in usage]),
@@ -63,24 +70,27 @@ def estimate_run(plan: Plan, store: Store) -> Estimate:
     )
 
 
-def _with_stand_in_answers(plan: Plan, store: Store) -> tuple[Plan, str]:
+def _with_stand_in_answers(plan: Plan, store: Store, kept: Mapping[RowKey, Answer]) -> tuple[Plan, str]:
     with store.reading() as db:
         earlier = [run for run in list_runs(db, profile=plan.profile.name) if run.kind == "run" and run.summary]
         rows = read_rows(db, earlier[0].run_id, range(500)) if earlier else []
     known = [row.answer for row in rows if row.answer.error is None]
     examples = known or [_TYPICAL]
-    questions = tuple(
-        (_answered(case, examples[position % len(examples)], position), repeat)
+    answers = (
+        kept.get((case.id, repeat)) or _made_new(examples[position % len(examples)], position)
         for position, (case, repeat) in enumerate(plan.questions)
     )
+    questions = tuple(
+        (case.model_copy(update={"recorded": answer}), repeat)
+        for (case, repeat), answer in zip(plan.questions, answers, strict=True)
+    )
     like = f"those of run {earlier[0].run_id}" if known else "4 sentences on 5 chunks of 150 words"
-    assumption = f"The system was not asked. Every answer is taken to be new, and as long as {like}."
+    assumption = f"The system was not asked. Every answer still to come is taken to be new, and as long as {like}."
     return replace(plan, questions=questions), assumption
 
 
-def _answered(case: Case, example: Answer, position: int) -> Case:
+def _made_new(example: Answer, position: int) -> Answer:
     """The mark makes each text new, to the cache and to the other rows."""
     mark = f"~{position} "
     chunks = example.retrieved_contexts and tuple(mark + chunk for chunk in example.retrieved_contexts)
-    answer = example.model_copy(update={"response": mark + example.response, "retrieved_contexts": chunks})
-    return case.model_copy(update={"recorded": answer})
+    return example.model_copy(update={"response": mark + example.response, "retrieved_contexts": chunks})

@@ -10,9 +10,11 @@ from ragmeter.run.resume import unfinished_run
 from ragmeter.store.store import Store
 
 
-def plan_from_profile(path: Path, options: Options, store: Store, *, resume: bool) -> tuple[Plan, Run | None]:
+def plan_from_profile(
+    path: Path, options: Options, store: Store, *, resume: bool, dry_run: bool = False
+) -> tuple[Plan, Run | None]:
     profile = load_profile(path)
-    if profile.langfuse:
+    if profile.langfuse and not dry_run:
         profile.langfuse.credentials()  # Langfuse itself may be down: traces then wait
     if not resume:
         return plan_run(profile, options), None
