@@ -110,8 +110,15 @@ def test_a_run_warns_of_foreign_text_also_when_its_replies_are_cached():
 def test_multilingual_models_get_no_warning():
     judge = EmbeddedJudge(EmbeddedJudgeSettings(model=MULTILINGUAL_MODEL, embedding_model=MULTILINGUAL_EMBEDDING_MODEL))
     judge.observe(AskClaims(question="Status?", text=GERMAN))
-    [note] = judge.notes()
-    assert "relevancy directly" in note
+    assert judge.notes() == []
+
+
+def test_a_run_says_that_relevancy_was_scored_directly_only_if_it_was_scored():
+    def noted(metric):
+        rows = [{"user_input": "Status?", "response": "It is down.", "retrieved_contexts": ["It is down."]}]
+        return any("relevancy directly" in note for note in ragmeter.score(rows, metrics=[metric]).notes)
+
+    assert [noted("answer_relevancy"), noted("answer_relevancy"), noted("faithfulness")] == [True, True, False]
 
 
 def test_the_nli_model_gives_the_probabilities_that_transformers_gives():

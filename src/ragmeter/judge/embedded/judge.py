@@ -25,7 +25,7 @@ class EmbeddedJudge:
     def __init__(self, settings: EmbeddedJudgeSettings) -> None:
         self._settings = settings
         self._worker = Worker()
-        self._saw_foreign_text = False
+        self._saw_foreign_text = self._scored_relevancy = False
 
     @property
     def identity(self) -> dict[str, JsonValue]:
@@ -37,7 +37,8 @@ class EmbeddedJudge:
         self._vectors()
 
     def observe(self, request: Request[Reply]) -> None:
-        """Notes the request's language. The cache calls this for the requests that it answers itself."""
+        """Gathers what `notes` says. The cache calls this for the requests that it answers itself."""
+        self._scored_relevancy |= isinstance(request, AskRelevancy)
         self._saw_foreign_text = self._saw_foreign_text or any(map(is_foreign, _texts(request)))
 
     async def ask(self, request: Request[Reply]) -> Reply:
@@ -51,7 +52,9 @@ class EmbeddedJudge:
         return {}
 
     def notes(self) -> list[str]:
-        notes = ["The embedded judge cannot write questions, so it scores answer relevancy directly."]
+        notes = []
+        if self._scored_relevancy:
+            notes.append("The embedded judge cannot write questions, so it scores answer relevancy directly.")
         if self._saw_foreign_text:
             notes += language_warning([self._settings.model, self._settings.embedding_model])
         return notes
