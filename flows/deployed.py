@@ -15,8 +15,9 @@ from ragmeter.profile import load_profile
 from ragmeter.run.plan import plan_run
 from ragmeter.run.records import Options
 from ragmeter.unattended.endings import Ending, Word, ending_of_comparisons
-from ragmeter.unattended.locks import Turn, monitored_since
+from ragmeter.unattended.locks import Turn
 from ragmeter.unattended.rebuilds import pin_first_baseline, read_payload, reason_to_skip
+from ragmeter.unattended.schedule import monitored_since
 
 _SECONDS_BETWEEN_LOOKS = 3
 

@@ -9,8 +9,9 @@ import pytest
 from doubles.shop import Shop, evaluate, golden
 from ragmeter.errors import InputError
 from ragmeter.store.store import Store
-from ragmeter.unattended.locks import Turn, monitored_since
+from ragmeter.unattended.locks import Turn
 from ragmeter.unattended.rebuilds import Rebuild, pin_first_baseline, read_payload, reason_to_skip
+from ragmeter.unattended.schedule import monitored_since
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 _arrivals = count()

@@ -7,8 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any, BinaryIO
+from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
@@ -19,7 +18,7 @@ from ragmeter.compare.records import Comparison
 from ragmeter.compare.wording import comparison_blocks
 from ragmeter.drift.history import summary_of
 from ragmeter.drift.wording import drift_blocks
-from ragmeter.home import writing
+from ragmeter.home import replacing
 from ragmeter.metrics.diagnosis import CAUSES
 from ragmeter.records import Row
 from ragmeter.report import about, charts, findings, wording
@@ -56,7 +55,7 @@ def write_report(store: Store, dossier: Dossier, path: Path, rows: Sequence[Row]
     page = _environment().get_template("report.html")
     content = _content(dossier)
     # The charts are drawn by now, so other processes wait for the rows alone.
-    with _replacing(path) as out, store.reading() as db, _without_collector():
+    with replacing(path) as out, store.reading() as db, _without_collector():
         query = "SELECT coalesce(max(position) + 1, 0) FROM stored.answers WHERE run_id = ?"
         [(size,)] = db.execute(query, [dossier.run.run_id]).fetchall()
         for part in page.generate(
@@ -68,16 +67,6 @@ def write_report(store: Store, dossier: Dossier, path: Path, rows: Sequence[Row]
             script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
         ):
             out.write(part.encode())
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """The file appears whole or not at all, and is never held in memory."""
-    with writing(path), TemporaryDirectory(dir=path.parent, prefix=".ragmeter-") as folder:
-        draft = Path(folder) / path.name
-        with draft.open("wb") as out:
-            yield out
-        draft.replace(path)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ _PIECE_KEYS = _ANSWER_KEYS | {"delta", "token", "chunk"}
 _CHUNK_KEYS = {"text", "content", "page_content", "chunk", "snippet", "passage", "document", "body", "description"}
 _CHUNK_LISTS = re.compile("context|chunk|source|doc|passage|citation|reference|retriev|hit|node|match", re.IGNORECASE)
 _NOT_CHUNKS = re.compile(r"(choices|messages|history)\[\]")
-_ID_KEYS = ("document_id", "doc_id", "file_id", "id", "source", "file_path", "filename", "file_name", "url")
+_ID_KEYS = ("document_id", "doc_id", "file_id", "id", "source", "file_path", "filename", "file_name", "file", "url")
 _QUERY_KEY = re.compile("rephras|rewrit|standalone|condensed|search_quer|^quer(y|ies)$", re.IGNORECASE)
 _SHORTEST_PROSE = 40
 

@@ -2,15 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import datetime
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from ragmeter.errors import InputError
 from ragmeter.home import write_whole, writing
-from ragmeter.store.runs import list_runs
-from ragmeter.store.store import Store
 from ragmeter.text import digest
 
 
@@ -31,12 +28,6 @@ class Turn:
 
     def __exit__(self, *_: object) -> None:
         self._lock.release()
-
-
-def monitored_since(store: Store, profile: str, time: datetime) -> bool:
-    with store.reading() as db:
-        runs = list_runs(db, profile=profile)
-    return any(run.monitored and run.status == "completed" and run.started_at >= time for run in runs)
 
 
 @contextmanager
