@@ -48,6 +48,10 @@ ENDPOINTS = {
         lambda a: error(422, "Bad request") if mode(a) != "text" else None,
         *(3, "text", {"temperature": 0, "max_tokens": 2048}),
     ),
+    "no JSON mode and a bare 501": (
+        lambda a: error(501) if mode(a) != "text" else None,
+        *(3, "text", {"temperature": 0, "max_tokens": 2048}),
+    ),
     "a low cap": (
         lambda a: error(400, "max_tokens must be at most 1024") if a.body["max_tokens"] > 1024 else None,
         *(1, "json_schema", {"temperature": 0, "seed": 1, "max_tokens": 1024}),
@@ -62,6 +66,21 @@ def test_one_request_finds_what_an_endpoint_takes_and_uses_up_no_retry(server, e
     assert all(isinstance(reply, Claims) for reply in sitting.ask_at_once(numbered(20)))
     assert server.chat_calls == 20 + refusals
     assert (sitting.panel.facts()["output_mode"], sitting.panel.facts()["parameters"]) == (output_mode, parameters)
+
+
+def test_an_output_mode_that_brings_only_empty_replies_is_given_up(server):
+    server.fault = lambda asked: asked.completion("") if mode(asked) == "json_schema" else None
+    sitting = Sitting(server, concurrency=4)
+    assert all(isinstance(reply, Claims) for reply in sitting.ask_at_once(numbered(20)))
+    assert sitting.panel.facts()["output_mode"] == "json_object"
+
+
+@pytest.mark.parametrize("status", [400, 403])
+@pytest.mark.parametrize("said", ["Blocked by the content filter", "Rejected by our safety system", "Guardrail hit"])
+def test_a_filter_in_any_words_fails_its_requests_alone(server, status, said):
+    server.script = [error(status, said)] * 6
+    replies = Sitting(server, concurrency=1).ask_at_once(numbered(8))
+    assert ["content filter" in str(reply) for reply in replies] == [True] * 6 + [False] * 2
 
 
 def test_the_profile_overrides_the_trial(server):

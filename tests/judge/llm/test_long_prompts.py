@@ -85,6 +85,26 @@ def test_a_cut_is_found_however_the_server_counts(server, counter, keep):
     assert outline(Sitting(server).ask_in_turn(CLAIMS, haystack(24_000))[1]) == FOUND
 
 
+@pytest.mark.parametrize(
+    ("window", "keep", "per_token", "characters"),
+    [(8000, 8000, 3, 26_000), (8000, 8000, 4, 33_500), (6000, 3000, 2, 11_500), (12_288, 12_288, 3, 40_000)],
+)
+def test_a_cut_at_a_round_window_is_found_though_its_count_is_plausible(server, window, keep, per_token, characters):
+    server.fault = cutting(window, keep, lambda asked: asked.characters // per_token)
+    assert outline(Sitting(server).ask(haystack(characters))) == FOUND
+
+
+def test_a_cut_at_an_odd_window_is_found_once_its_count_recurs(server):
+    server.fault = cutting(7777, 7777, lambda asked: asked.characters // 2)
+    assert outline(Sitting(server).ask_in_turn(haystack(18_000), haystack(24_000))[1]) == FOUND
+
+
+def test_round_counts_of_whole_prompts_cost_one_experiment_between_them(server):
+    server.fault, sitting = cutting(10**9, 0, lambda asked: asked.characters // 2000 * 500), Sitting(server)
+    sitting.ask_in_turn(CLAIMS, *(haystack(24_000, question=f"{n}?") for n in range(5)))
+    assert (server.chat_calls, sitting.panel.facts()["cut_prompts"]) == (7, 0)
+
+
 def test_a_server_that_drops_half_of_a_long_prompt_is_found(server):
     server.fault = cutting(2000, lambda tokens: tokens // 2, COUNTERS["characters"])
     assert outline(Sitting(server).ask(haystack(12_000))) == FOUND

@@ -93,3 +93,17 @@ def test_anything_at_all_gives_a_whole_reply_or_a_failure(found, text):
 def test_endless_nesting_is_only_unusable():
     with pytest.raises(Unusable):
         parse('{"verdicts":' * 50_000, 1)
+
+
+ANSWER = '{"verdicts": [{"id": 1, "reason": "", "sources": [], "verdict": "absent"}]}'
+
+
+@pytest.mark.parametrize("remark", ["It only shows {timeout: 30}.", "See {'a': 1}.", 'I used {"verdicts": [...]}.'])
+def test_braces_in_the_prose_after_the_answer_are_prose(remark):
+    assert parse(f"{ANSWER}\n{remark}", 1) == [("absent", [])]
+
+
+@pytest.mark.parametrize("second", ["{'verdicts': [{'id': 1, 'verdict': 'supported'}]}", '{"verd', '{"a": {"b": 1}'])
+def test_a_broken_second_thought_spoils_the_answer(second):
+    with pytest.raises(Unusable, match="broken JSON"):
+        parse(f"{ANSWER} Or rather: {second}", 1)

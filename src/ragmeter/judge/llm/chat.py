@@ -12,7 +12,7 @@ from pydantic import JsonValue
 from ragmeter.errors import JudgeFailure
 from ragmeter.judge.llm.connection import Body, Connection, prompt_tokens
 from ragmeter.judge.llm.dialect import Dialect
-from ragmeter.judge.llm.parsing import CutOff, Object, Parsed, Unusable, read_completion
+from ragmeter.judge.llm.parsing import CutOff, Empty, Object, Parsed, Unusable, read_completion
 from ragmeter.judge.llm.prompts import Prompt, built_in
 from ragmeter.judge.llm.refusals import Refusal, Setback
 from ragmeter.judge.llm.settings import LlmJudgeSettings
@@ -69,6 +69,7 @@ class Chat:
         self._most_room = settings.max_tokens or _MOST_ROOM
         self._scouted: asyncio.Event | None = None
         self._rejections = 0
+        self._understood = False  # whether any reply has been usable
         self._recalled = Origin()
 
     def load(self) -> None:
@@ -97,7 +98,7 @@ class Chat:
         async with self._turns, self._scout_first():
             if not self._window.admits(size, divisible):
                 raise TooLong(f"about {size:,} tokens, over `max_prompt_tokens`")
-            reply, room = await self._complete(prompt, text, size, attempt)
+            reply, room, dialect = await self._complete(prompt, text, size, attempt)
             counted = Counted(prompt.system, text, prompt_tokens(reply) or 0)
             tiny, padded = partial(self._count, _TINY_PROMPT, _TINY), partial(self._count_padded, prompt, message)
             if await self._window.was_cut(counted, tiny, padded):
@@ -106,7 +107,11 @@ class Chat:
             parsed = read_completion(reply, prompt.schema["required"], read)
         except JudgeFailure as failure:
             failure.raw_reply = self.settings.redact(failure.raw_reply or "")
+            # Some servers take an output mode that they cannot serve, and answer with nothing every time.
+            if isinstance(failure, Empty) and attempt.number and not self._understood and dialect is self._dialect:
+                self._dialect = dialect.after({"output_mode"}, guess=False) or dialect
             raise
+        self._understood = True
         if attempt.cut_offs:
             self._room = max(self._room, room)
         report_origin(Origin(models=(self._connection.model_of(reply),), request=self._request_facts()))
@@ -171,8 +176,8 @@ class Chat:
         finally:
             self._scouted.set()
 
-    async def _complete(self, prompt: Prompt, text: str, size: int, attempt: Attempt) -> tuple[Body, int]:
-        """The reply and its room. A change of dialect is kept once it has worked: a refusal may be about one row."""
+    async def _complete(self, prompt: Prompt, text: str, size: int, attempt: Attempt) -> tuple[Body, int, Dialect]:
+        """A change of dialect is kept once it has worked: a refusal may be about one row."""
         room = min(max(self._room, _FIRST_ROOM * 4**attempt.cut_offs if attempt.cut_offs else 0), self._most_room)
         dialect = first = self._dialect
         while True:
@@ -192,7 +197,7 @@ class Chat:
                     dialect = self._plainer(dialect, refusal)
             else:
                 self._dialect = self._dialect if dialect is first else dialect
-                return reply, room
+                return reply, room, dialect
 
     def _plainer(self, dialect: Dialect, refusal: Refusal) -> Dialect:
         never_served = not self._connection.served

@@ -28,6 +28,10 @@ class CutOff(Unusable):
     """A reply that ran out of room."""
 
 
+class Empty(Unusable):
+    """A reply with nothing in it."""
+
+
 def _no_repeats(pairs: list[tuple[str, Any]]) -> Object:
     if len(found := dict(pairs)) < len(pairs):
         raise ValueError("a key is repeated")
@@ -91,7 +95,7 @@ def _from_content(text: str, keys: Sequence[str], read: Callable[[Object], Parse
 
 def _from_reasoning(text: str, keys: Sequence[str], read: Callable[[Object], Parsed]) -> Parsed:
     if not text.strip():
-        raise Unusable("is empty")
+        raise Empty("is empty")
     found, end = _objects(text, keys)
     if text[end:].strip("` \t\r\n."):
         raise Unusable("holds a draft in its reasoning, but no answer")
@@ -115,7 +119,8 @@ def _objects(text: str, keys: Sequence[str]) -> tuple[list[Object], int]:
             try:
                 candidate, position = _DECODER.raw_decode(text, mark.start())
             except (ValueError, RecursionError):
-                broken, broken_until = True, _closing_brace(text, mark.start())
+                broken_until = _closing_brace(text, mark.start())
+                broken |= not found or _may_be_an_answer(text[mark.start() : broken_until], keys)
                 continue
             if any(key in candidate for key in keys):
                 found.append(candidate)
@@ -127,6 +132,14 @@ def _objects(text: str, keys: Sequence[str]) -> tuple[list[Object], int]:
     if not found:
         raise Unusable("holds no JSON object of the form asked for")
     return found, end
+
+
+def _may_be_an_answer(broken: str, keys: Sequence[str]) -> bool:
+    """Prose may quote code such as `{timeout: 30}`, or echo the format as `{"verdicts": [...]}`."""
+    if broken.count("{") != broken.count("}"):
+        return True
+    words = set(re.findall(r"\w+", broken))
+    return not words.isdisjoint(keys) and not words <= set(keys)
 
 
 def _closing_brace(text: str, start: int) -> int:

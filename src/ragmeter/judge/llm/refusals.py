@@ -10,7 +10,10 @@ from ragmeter.text import printable, shorten
 
 Kind = Literal["key", "model", "quota", "moved", "filter", "too_long", "rejected", "rate", "down", "unreachable"]
 
-_FILTER = re.compile(r"content_filter|content.(management.)?policy|responsibleai|moderation|was flagged|invalid_prompt")
+_FILTER = re.compile(
+    r"content.?filter|content.(management.)?policy|responsibleai|moderation|was flagged|invalid_prompt"
+    r"|safety.(filter|system|polic)|guardrail"
+)
 _QUOTA = re.compile(
     r"insufficient_quota|billing_(hard|not)|credit balance|insufficient.(balance|credit)|budget.*exceed"
 )
@@ -99,6 +102,6 @@ def _kind(status: int, said: str) -> Kind:
         return "moved"
     if status == 413 or _TOO_LONG.search(said):
         return "too_long"
-    if 400 <= status < 500 and status not in (408, 409, 425):
+    if status == 501 or (400 <= status < 500 and status not in (408, 409, 425)):
         return "rejected"
     return "down"

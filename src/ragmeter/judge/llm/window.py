@@ -22,6 +22,8 @@ _CUT_BELOW, _DOUBT_BELOW = 0.6, 0.9  # shares of the expected count
 _LEAST_CHANGE = 0.08
 _SLACK = 8  # tokens that a server keeps or reserves when it cuts
 _USUAL_WINDOWS = [2**power for power in range(11, 21)]
+# People also choose windows such as 6,000 or 12,288. Below this, honest counts come by so often that doubt costs calls.
+_ROUND_FROM, _ROUND_STEPS = 2400, (500, 512)
 # Rules, indents and dot leaders take few tokens, however long they are.
 _FILLER = re.compile(r"(?:\\[nrt]|[\s\-=_.*#~|+─]){4,}")
 _FIGURE = re.compile(r"[0-9]{1,3}|(?<=[0-9])[,.;:|/]")
@@ -69,6 +71,7 @@ class Window:
         self._longest_read = 0
         self._proven = 0  # the longest prompt that an experiment has cleared
         self._ceilings: set[int] = set()  # what the server counted for cut prompts
+        self._sizes: dict[int, int] = {}  # by the server's count, the size of the first long prompt that had it
         self._short: Counted | None = None
         self._experimenting = asyncio.Lock()
 
@@ -107,7 +110,9 @@ class Window:
         tokens, fewest = prompt.tokens, prompt.fewest_tokens
         # Servers cut to their window or to half of it. Dense text can hide a cut from every other sign.
         at_window = any(abs(tokens - ceiling) <= _SLACK for ceiling in (*_USUAL_WINDOWS, *self._ceilings))
-        if not at_window and tokens >= max(fewest, _DOUBT_BELOW * len(prompt.system + prompt.message) * _USUAL_RATE):
+        plenty = tokens >= max(fewest, _DOUBT_BELOW * len(prompt.system + prompt.message) * _USUAL_RATE)
+        telltale = self._may_be_a_ceiling(prompt)
+        if plenty and not at_window and not (telltale and prompt.size > self._proven):
             return False
         async with self._experimenting:
             short = self._short = self._short or await tiny()
@@ -119,13 +124,21 @@ class Window:
             low = tokens < max(fewest, _DOUBT_BELOW * _expected(prompt, short), _expected_of_message(prompt, short))
             if low and tokens in self._ceilings:
                 return True
-            if not at_window and (not low or prompt.size <= self._proven):
+            if not at_window and (not (low or telltale) or prompt.size <= self._proven):
                 return False
             growth = (await padded()).tokens / tokens
             if abs(growth - 1) < _LEAST_CHANGE:
                 return True
             self._proven = max(self._proven, int(prompt.size * min(max(growth, 1), 1 + _PADDING)))
             return False
+
+    def _may_be_a_ceiling(self, prompt: Counted) -> bool:
+        """A round count, or one that a prompt of another length had too."""
+        if prompt.tokens < _ROUND_FROM:
+            return False
+        first = self._sizes.setdefault(prompt.tokens, prompt.size)
+        is_round = any((prompt.tokens + _SLACK) % step <= 2 * _SLACK for step in _ROUND_STEPS)
+        return is_round or abs(prompt.size / first - 1) > _LEAST_CHANGE
 
 
 def _expected(prompt: Counted, short: Counted) -> float:
