@@ -189,3 +189,28 @@ def test_any_json_gives_an_aligned_answer_or_a_reason(events, chunks):
                 continue
             if answer.retrieved_contexts is not None and answer.retrieved_ids is not None:
                 assert len(answer.retrieved_contexts) == len(answer.retrieved_ids)
+
+
+def choice(**fields):
+    return {"choices": [{"finish_reason": "stop"} | fields]}
+
+
+@pytest.mark.parametrize(
+    ("reply", "response"),
+    [
+        (choice(message={"content": None, "refusal": "I cannot help."}), "I cannot help."),
+        (sse(*(choice(delta={"refusal": piece}) for piece in ("I cannot", " help."))), "I cannot help."),
+        (choice(message={"content": None}, finish_reason="content_filter"), ""),
+        (choice(message={"content": "Fine.", "refusal": None}), "Fine."),
+        (choice(message={"content": [{"type": "thinking"}, {"type": "text", "text": "Fine."}]}), "Fine."),
+    ],
+)
+def test_a_refusal_and_text_in_parts_are_answers(read, reply, response):
+    answer = read(reply)
+    assert (answer.response, answer.error) == (response, None)
+
+
+@pytest.mark.parametrize("fault", [{"finish_reason": "error"}, {"error": {"message": "Provider disconnected"}}])
+def test_an_error_beside_a_partial_answer_fails_the_row(read, fault):
+    assert "reports an error" in read(choice(message={"content": "It is"}, **fault)).error
+    assert "reports an error" in read(sse(delta("It is"), choice(delta={}, **fault))).error

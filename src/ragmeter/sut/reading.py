@@ -69,10 +69,13 @@ class Reader:
         response, first_token = self._streamed_text(reply) if isinstance(reply, Stream) else (None, None)
         if error := self._find("error", whole):
             raise ReportedFailure("the system reports an error", (response or whole) if error is True else error)
+        _check_choice(whole)
         if isinstance(reply, Stream):
             self._check_complete(reply, whole, has_pieces=response is not None)
         if response is None:
             response = self._text("response", whole)
+        if not response and (refusal := _refusal(reply)) is not None:
+            response = refusal
         if response is None:
             raise BadReply(f"the reply has no answer at {self._place('response')}", whole)
         if self._error_pattern and self._error_pattern.search(response):
@@ -147,6 +150,9 @@ class Reader:
         found = self._find(name, data)
         if found is None or found is False:  # `type == 'token' && text` is false for other events
             return None
+        if found and isinstance(found, list) and all(isinstance(part, dict) and "type" in part for part in found):
+            texts: list[Any] = [part.get("text") for part in found if part["type"] in ("text", "output_text")]
+            found = "".join(texts) if texts and all(isinstance(text, str) for text in texts) else found
         if not isinstance(found, str):
             raise self._wrong_type(name, found, "text")
         return found
@@ -176,6 +182,25 @@ class Reader:
 
     def _place(self, name: str) -> str:
         return f"`{self._paths[name].expression}` (sut.paths.{name})"
+
+
+def _check_choice(whole: Any) -> None:
+    """A gateway whose provider fails halfway sends the partial answer, and the error beside it."""
+    match whole:
+        case {"choices": [dict() as choice, *_]} if choice.get("error") or choice.get("finish_reason") == "error":
+            raise ReportedFailure("the system reports an error", choice.get("error") or choice)
+
+
+def _refusal(reply: Document | Stream) -> str | None:
+    """OpenAI's own ways to decline. Taken for failures, they would stay out of the means and so raise them."""
+    pieces = []
+    for data in [reply.data] if isinstance(reply, Document) else [event.data for event in reply.events]:
+        match data:
+            case {"choices": [{"message": {"refusal": str(piece)}} | {"delta": {"refusal": str(piece)}}, *_]} if piece:
+                pieces.append(piece)
+            case {"choices": [{"finish_reason": "content_filter"}, *_]}:
+                pieces.append("")
+    return "".join(pieces) if pieces else None
 
 
 def _joined_surrogates(text: str) -> str:
