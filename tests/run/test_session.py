@@ -159,6 +159,20 @@ def test_a_secret_typed_into_a_body_is_sent_but_reaches_no_file(write_profile, s
     assert [path.name for path in home.rglob("*") if path.is_file() and b"hush" in path.read_bytes()] == []
 
 
+def test_no_more_requests_are_unjournalled_than_can_be_in_flight(write_profile, sut, home):
+    def answer(question):
+        asked = len(sut.questions)
+        kept = sum(len(Journal(path).answers) for path in home.glob("unfinished/*/journal.jsonl"))
+        at_risk.append(asked - kept)
+        return OPEN
+
+    sut.answers, at_risk = answer, []
+    profile = write_profile(cases(100), sut)
+    profile.write_text(profile.read_text().replace("[sut]", "[sut]\nconcurrency = 2"))
+    evaluate(profile)
+    assert max(at_risk) <= 2
+
+
 def test_a_resume_refuses_a_flag_that_it_would_ignore(write_profile, sut):
     profile = write_profile(cases(2), sut)
     with session_for(profile, index_version="v1"):

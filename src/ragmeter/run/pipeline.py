@@ -17,7 +17,7 @@ from ragmeter.metrics.metric import Metric
 from ragmeter.metrics.overall import OVERALL, overall_score
 from ragmeter.metrics.rephrase_fidelity import REPHRASE_FIDELITY
 from ragmeter.metrics.scoring import score_row
-from ragmeter.records import Answer, Row, Score
+from ragmeter.records import Answer, Case, Row, Score
 from ragmeter.run.exposure import Exposure
 from ragmeter.run.journal import Journal, RowKey
 from ragmeter.run.plan import Plan
@@ -76,8 +76,7 @@ class Pipeline:
                 return
             key = self._key(position)
             if key not in self._journal.answers:
-                asking = self._sut.ask(case, traceparent=traceparent(trace_id(self._run_id, *key)))
-                self._journal.add_answer(key, await self._sut_loop.visit(asking))
+                await self._sut_loop.visit(self._ask(self._sut, case, key))
             self._answers[position] = self._journal.answers[key]
             self.progress.advance("Asking")
 
@@ -144,6 +143,10 @@ class Pipeline:
     async def aclose(self) -> None:
         await asyncio.to_thread(self._sut_loop.close, self._sut.aclose if self._sut else None)
         await self._panel.aclose()
+
+    async def _ask(self, sut: Sut, case: Case, key: RowKey) -> None:
+        """Runs on the system's loop, so that a reply is in the journal before the next request takes its slot."""
+        self._journal.add_answer(key, await sut.ask(case, traceparent=traceparent(trace_id(self._run_id, *key))))
 
     def _assemble(self, position: int, names: list[str]) -> Row:
         evidence, judged = self._evidence.pop(position)[0], self._scores.pop(position)
