@@ -23,6 +23,7 @@ from ragmeter.cli.options import (
 )
 from ragmeter.cli.output import showing_progress, warn
 from ragmeter.cli.summary import print_report_path, print_run, print_run_json
+from ragmeter.errors import InputError
 from ragmeter.run.records import Options
 
 
@@ -104,6 +105,8 @@ def score(
     require_writable(junit)
     if out:
         check_destination(out)
+        if out.exists() and out.samefile(file):
+            raise InputError(f"--out would replace {file}, which is being scored. Name another file.")
     if settings.langfuse:
         settings.langfuse.credentials()
     with showing_progress(), Session(plan, Store(), kind="score") as session:

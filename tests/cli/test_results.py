@@ -142,3 +142,11 @@ def test_an_endless_query_blocks_no_other_command_and_ends_at_ctrl_c(scored, tmp
             assert endless.wait(60) == 130
         finally:
             endless.kill()
+
+
+def test_score_does_not_write_over_its_own_input(ragmeter, write_profile, judge):
+    profile = write_profile([{"user_input": "Why?", "response": "So."}])
+    answers = profile.with_suffix(".jsonl")
+    before = answers.read_bytes()
+    ran = ragmeter("score", answers, "--profile", profile, "--out", answers)
+    assert (ran.code, answers.read_bytes(), judge.requests) == (2, before, [])

@@ -208,3 +208,68 @@ def test_half_a_surrogate_pair_is_replaced():
 def test_what_would_lose_or_misread_a_row_is_refused(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         from_csv(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("cell", "ids"),
+    [
+        ("[4.10]", ("4.10",)),
+        ("[4.0, 4.10, 007, 1e5]", ("4.0", "4.10", "007", "1e5")),
+        (str(np.array([3.0, 17.0])), ("3", "17")),
+        (repr(np.array([3.0, 17.0])), ("3", "17")),
+        (str([3.0, 17.0]), ("3", "17")),
+        (str(list(np.array([3, 17]))), ("3", "17")),
+        (str(list(np.array([3.0, 17.0]))), ("3", "17")),
+    ],
+)
+def test_ids_that_look_like_numbers_stay_as_they_are_written(cell, ids):
+    assert case(expected_ids=cell).expected_ids == ids
+
+
+QUESTIONS = {"question": ["A?", "B?"], "truth": ["a", "b"]}
+RECORDS = [{"question": "A?", "truth": "a"}, {"question": "B?", "truth": "b"}]
+
+
+@pytest.mark.parametrize("metadata", [{"questions": 2}, {"prompt": "v2"}, {"metadata": {"prompt": "v2"}}])
+@pytest.mark.parametrize("table", [QUESTIONS, RECORDS, {"items": RECORDS}, pd.DataFrame(QUESTIONS).to_dict()])
+def test_metadata_that_is_named_like_a_question_does_not_hide_the_table(tmp_path, metadata, table):
+    (tmp_path / "set.json").write_text(json.dumps(metadata | {"data": table}))
+    cases = load_dataset(tmp_path / "set.json").cases
+    assert [(one.user_input, *one.references) for one in cases] == [("A?", "a"), ("B?", "b")]
+
+
+@pytest.mark.parametrize(
+    ("document", "questions"),
+    [
+        ({"prompt": "v2"} | QUESTIONS, ["A?", "B?"]),
+        ({"question": "And then?", "history": [{"question": "A?", "answer": "a"}]}, ["And then?"]),
+        ({"first": {"question": "And then?", "history": [{"question": "A?", "answer": "a"}]}}, ["And then?"]),
+    ],
+)
+def test_neither_a_prompt_beside_columns_nor_a_history_is_the_table(tmp_path, document, questions):
+    (tmp_path / "set.json").write_text(json.dumps(document))
+    assert [one.user_input for one in load_dataset(tmp_path / "set.json").cases] == questions
+
+
+def test_rows_of_two_tools_in_one_file_keep_their_fields():
+    ragas = {"question": "A?", "response": "a", "contexts": ["x"]}
+    deepeval = {"input": "B?", "actual_output": "b", "retrieval_context": ["y"], "context": ["wanted"]}
+    found = [(one.user_input, one.recorded) for one in load_dataset([ragas, deepeval]).cases]
+    assert found == [
+        ("A?", Answer(response="a", retrieved_contexts=("x",))),
+        ("B?", Answer(response="b", retrieved_contexts=("y",))),
+    ]
+
+
+def test_a_reference_that_is_json_stays_whole_in_a_file_that_is_not_langfuses(tmp_path):
+    text = 'input,expected_output,metadata\nHealth?,"{""status"": ""ok""}",faq\nPing?,pong,faq\n'
+    assert [one.references for one in from_csv(tmp_path, text).cases] == [('{"status": "ok"}',), ("pong",)]
+
+
+def test_a_title_over_a_single_column_is_no_header(tmp_path):
+    assert [one.user_input for one in from_csv(tmp_path, "Questions\n\nquestion\nA?\n").cases] == ["A?"]
+
+
+def test_stray_quotes_in_a_tsv_swallow_no_row(tmp_path):
+    with pytest.raises(InputError, match="row 2: a quote opens a cell"):
+        from_csv(tmp_path, 'question\treference\nA?\t"Hub is the menu\nB?\tIt is 55"\nC?\tc\n')

@@ -20,6 +20,9 @@ _STRING = r"""'[^'\\]*+(?:\\.[^'\\]*+)*+'|"[^"\\]*+(?:\\.[^"\\]*+)*+\""""
 _ITEM = re.compile(rf"(?:np\.str_\()?({_STRING})\)?|(-?\d+)(?![\w.])", re.DOTALL)
 _BETWEEN = re.compile(r"\s*,\s*|\s+")
 _ARRAY = re.compile(r"array\((\[.*\])(?:,\s*dtype=[^()]*)?\)", re.DOTALL)
+_NUMPY_NUMBER = re.compile(r"np\.(?:u?int|float)\d*\(([^()]*)\)")
+_BARE_NUMBERS = re.compile(r"\[\s*+(?:-?\d[\w.]*+(?:\s*+,\s*+|\s*+))++\]", re.ASCII)
+_WHOLE_FLOAT = re.compile(r"(-?\d+)\.0?", re.ASCII)
 _OPENS_LIST = re.compile(r"""(array\()?\[\s*(['"{‘“]|np\.|\w+\()""")
 _TABLE_LINE = re.compile(r"^\s*\|.*\|\s*$|-{3}\s*\||\|\s*:?-{3}", re.MULTILINE)
 
@@ -123,6 +126,19 @@ def as_list(cell: JsonValue) -> list[JsonValue] | None:
             raise BadCell('looks like a list, but is cut short or malformed. Write it as JSON: ["one", "two"]')
         return None
     return value if isinstance(value, list) else [value]
+
+
+def numeric_ids(text: str) -> list[str] | None:
+    """The ids in a printed list of bare numbers, as they are written: section 4.10 is not section 4.1."""
+    text = _NUMPY_NUMBER.sub(r"\1", text.strip())
+    if array := _ARRAY.fullmatch(text):
+        text = array[1]
+    if not _BARE_NUMBERS.fullmatch(text) or "..." in text:
+        return None
+    ids = text[1:-1].replace(",", " ").split()
+    # A frame with a gap turns whole numbers into floats.
+    whole = [found[1] for one in ids if (found := _WHOLE_FLOAT.fullmatch(one))]
+    return whole if len(whole) == len(ids) else ids
 
 
 def split_chunks(text: str, separator: str | None) -> list[str]:

@@ -35,7 +35,7 @@ def find_layout(table: Table, settings: ReadingSettings, *, scored: bool = False
     chosen = {field: [_column_named(table, name)] for field, name in settings.columns.items() if name}
     # Two underscores mark promptfoo's own columns, such as `__expected`, which holds an assertion.
     free = [column for column in table.columns if [column] not in chosen.values() and not column.startswith("__")]
-    found = {field: _best_columns(free, field) for field in FIELDS if field not in settings.columns}
+    found = {field: _columns_for(field, free, table) for field in FIELDS if field not in settings.columns}
     for column in free:
         if (keyed := split_keyed(column)) and ".".join(keyed) not in settings.columns:
             found.setdefault(".".join(keyed), []).append(column)
@@ -57,6 +57,20 @@ def _column_named(table: Table, name: str) -> str:
 def _best_columns(free: list[str], field: str) -> list[str]:
     ranks = ([column for name in rank for column in free if plain(column) == name] for rank in FIELDS[field])
     return next(filter(None, ranks), [])
+
+
+def _columns_for(field: str, free: list[str], table: Table) -> list[str]:
+    """A file that was put together from two tools' rows has the field under one name here and another there."""
+    columns = _best_columns(free, field)
+    names = {name for rank in FIELDS[field] for name in rank} - {"context"}
+    for other in [column for column in free if plain(column) in names and column not in columns]:
+        filled = {
+            (any(not is_blank(row.cells.get(column)) for column in columns), not is_blank(row.cells.get(other)))
+            for row in table.rows
+        }
+        if filled - {(False, False)} == {(True, False), (False, True)}:
+            columns.append(other)
+    return columns
 
 
 def _settle_answer(table: Table, found: dict[str, list[str]], settings: ReadingSettings, scored: bool) -> list[str]:

@@ -38,6 +38,7 @@ def read_delimited(name: str, text: str, settings: ReadingSettings) -> Table:
         grid = list(_lines(name, text, separator))
     except _Unparsed as error:
         grid = _without_quoting(text, separator, error)
+    _refuse_swallowed_rows(name, text, separator, grid)
     return from_grid(name, grid, settings)
 
 
@@ -59,12 +60,25 @@ def _lines(name: str, text: str, separator: str, *, strict: bool = True) -> Iter
 
 
 def _without_quoting(text: str, separator: str, error: InputError) -> list[Line]:
-    """Many programs write TSV with no quoting. That reading is safe only if it gives every line the same width."""
     lines = re.split(r"\r\n|\r|\n", text)
-    widths = {line.count(separator) for line in lines if line.strip()}
-    if separator != "\t" or len(widths) > 1 or max(map(len, lines)) > MAX_CELL_CHARACTERS:
+    if not _may_be_unquoted(lines, separator) or max(map(len, lines)) > MAX_CELL_CHARACTERS:
         raise error
     return [(number, line.split(separator)) for number, line in enumerate(lines, 1)]
+
+
+def _may_be_unquoted(lines: list[str], separator: str) -> bool:
+    """Many programs write TSV with no quoting. That reading is safe only if it gives every line the same width."""
+    return separator == "\t" and len({line.count(separator) for line in lines if line.strip()}) <= 1
+
+
+def _refuse_swallowed_rows(name: str, text: str, separator: str, grid: list[Line]) -> None:
+    """With no quoting, a cell that opens with a quote and a later `55"` look like one cell of several lines."""
+    spanning = (number for number, cells in grid for cell in map(str, cells) if "\t" in cell and "\n" in cell)
+    if separator == "\t" and (row := next(spanning, None)) and _may_be_unquoted(text.split("\n"), separator):
+        raise InputError(
+            f"{name}, row {row}: a quote opens a cell that takes in whole rows below it. "
+            "Remove that quote, or save the file as xlsx or JSON Lines."
+        )
 
 
 def _likelihood(head: str, separator: str, settings: ReadingSettings) -> tuple[Fit, bool, float]:

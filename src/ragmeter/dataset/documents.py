@@ -8,7 +8,7 @@ from typing import Any
 
 from ragmeter.dataset.bounds import TOO_DEEP, PastLimit, tidy
 from ragmeter.dataset.grid import Fit, fit, from_grid
-from ragmeter.dataset.names import is_known
+from ragmeter.dataset.names import FIELDS, is_known, plain
 from ragmeter.dataset.rows import Table, choose_part, from_records
 from ragmeter.dataset.settings import ReadingSettings
 from ragmeter.errors import InputError
@@ -17,6 +17,7 @@ _GAP = re.compile(r"[\s,\ufeff\x1e]*")
 # Comments and trailing commas, which hand-written files have. Strings are matched only to be passed over.
 _HANDWRITING = re.compile(r'("[^"\\]*+(?:\\.[^"\\]*+)*+"?)|(?://|#).*|,(?=\s*+[\]}])')
 _WRAPPERS = 3  # how deep a table is looked for
+_HISTORY = {name for rank in FIELDS["history"] for name in rank}  # its turns may be questions and answers too
 
 
 def read_json(name: str, text: str, settings: ReadingSettings) -> Table:
@@ -109,13 +110,12 @@ def _from_object(name: str, members: dict[Any, Any], settings: ReadingSettings, 
     if isinstance(names, list) and isinstance(data, list) and all(isinstance(row, list) for row in data):
         return _from_list(name, [names, *data], settings)
     lists = {key: value for key, value in members.items() if isinstance(value, list) and value}
-    wraps = any(_is_records(value) and fit(_keys(value), settings).has_question for value in lists.values())
-    scalars = [key for key, value in members.items() if not isinstance(value, list | dict)]
-    if wraps:
+    if any(plain(str(key)) not in _HISTORY and _holds_questions(value, settings) for key, value in members.items()):
         return None
-    if fit(scalars, settings).has_question:
-        return from_records(name, [(1, members)]) if top else None
+    scalars = [key for key, value in members.items() if not isinstance(value, list | dict)]
     plain_lists = [key for key, value in lists.items() if not _is_records(value)]
+    if fit(scalars, settings).has_question and not _has_question_column(members, settings):
+        return from_records(name, [(1, members)]) if top else None
     if fit(plain_lists, settings) > Fit(has_question=False, known=1) or (top and _all_columns(members)):
         return _from_columns(name, lists)
     if all(isinstance(value, dict) for value in members.values()):
@@ -130,6 +130,27 @@ def _from_object(name: str, members: dict[Any, Any], settings: ReadingSettings, 
         if own.has_question or (top and own.known and not inner.has_question and not nests):
             return _from_keyed(name, members)
     return None
+
+
+def _holds_questions(value: Any, settings: ReadingSettings, depth: int = _WRAPPERS) -> bool:
+    """Whether a table of questions is in it. The keys beside such a value are metadata, even one called `prompt`."""
+    if _is_records(value):
+        return fit(_keys(value), settings).has_question
+    if not isinstance(value, dict) or not depth:
+        return False
+    members = (member for key, member in value.items() if plain(str(key)) not in _HISTORY)
+    return _has_question_column(value, settings) or any(_holds_questions(one, settings, depth - 1) for one in members)
+
+
+def _has_question_column(members: dict[Any, Any], settings: ReadingSettings) -> bool:
+    """As a list, or by row number as pandas writes it."""
+    columns = [
+        key
+        for key, value in members.items()
+        if (isinstance(value, list) and value and not _is_records(value))
+        or (isinstance(value, dict) and value and all(str(number).isdigit() for number in value))
+    ]
+    return fit(columns, settings).has_question
 
 
 def _keys(items: list[Any]) -> list[Any]:

@@ -13,6 +13,7 @@ from ragmeter.dataset.cells import (
     as_text,
     as_truth,
     is_blank,
+    numeric_ids,
     split_chunks,
     split_ids,
     unpack,
@@ -115,6 +116,8 @@ def _listed_references(cell: JsonValue, separator: str | None) -> tuple[str, ...
 
 
 def _ids(cell: JsonValue, separator: str | None) -> tuple[str, ...]:
+    if isinstance(cell, str) and (numbers := numeric_ids(cell)):
+        return tuple(numbers)
     items = as_list(cell)
     if items is None:
         return tuple(split_ids(as_text(cell), separator))

@@ -49,7 +49,10 @@ def find_header(lines: Sequence[Line], settings: ReadingSettings) -> int:
         if fits[place].known and (fits[place].known == width or max(widths[:place], default=0) < width)
     ]
     if possible:
-        return max(possible, key=lambda place: fits[place])
+        best = max(possible, key=lambda place: fits[place])
+        # Over a single column, a title such as "Questions" fits as well as the header, but a blank line follows it.
+        is_title = best + 1 in possible and fits[best + 1] == fits[best] and lines[best + 1][0] > lines[best][0] + 1
+        return best + (is_title and widths[best] == 1)
     return next(place for place, width in enumerate(widths) if width * 2 > max(widths))
 
 

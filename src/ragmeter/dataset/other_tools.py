@@ -103,10 +103,16 @@ def _assertions(grading: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def _from_langfuse(table: Table, names: dict[str, str]) -> bool:
-    if names.keys() & {"datasetid", "datasetname", "sourcetraceid"} or {"expectedoutput", "metadata"} <= names.keys():
+    if names.keys() & {"datasetid", "datasetname", "sourcetraceid"}:
         return True
-    inputs = [cell for row in table.rows if not is_blank(cell := row.cells.get(names["input"]))]
-    return all(_unquoted(cell) != cell for cell in inputs)
+
+    def quoted(name: str) -> list[bool]:
+        return [_unquoted(cell) != cell for row in table.rows if not is_blank(cell := row.cells.get(names[name]))]
+
+    # These names are common elsewhere too, and there a reference that is JSON is meant as it stands.
+    if {"expectedoutput", "metadata"} <= names.keys():
+        return "status" in names or any(quoted("input")) or all(quoted("expectedoutput"))
+    return all(quoted("input"))
 
 
 def _langfuse(table: Table, names: dict[str, str]) -> Table:
