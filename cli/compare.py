@@ -54,7 +54,7 @@ def compare(
     """Pair two runs or result files by question, and say whether to ship the candidate."""
     from ragmeter.cli.blocks import print_comparison
     from ragmeter.compare.baseline import compare_and_store, judged_alike
-    from ragmeter.compare.sides import load_side
+    from ragmeter.compare.sides import load_sides
     from ragmeter.profile import amend, load_profile
     from ragmeter.store.store import Store
 
@@ -65,7 +65,7 @@ def compare(
         comparisons = _run_profiles(names, rule)
     else:
         settings = amend(load_profile(profile), gate=rule, reading=reading(column, sheet))
-        sides = [load_side(name, store, settings, scale, own_runs=profile is not None) for name in names]
+        sides = load_sides(names, store, settings, scale, own_runs=profile is not None)
         if rejudge:
             with showing_progress():
                 sides = judged_alike(sides, settings if profile else _profile_of(sides[-1]), store)

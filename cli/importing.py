@@ -49,7 +49,8 @@ def import_(
             done += f" Left out: {count(known, 'line')} whose run was made here. Only `run --monitor` adds those."
     else:
         results = read_results(file, settings.reading, scale=scale, named=named)
-        runs, notes = [importer.results(results, monitor=monitor)], results.notes
+        written = file.stat().st_mtime if monitor else None
+        runs, notes = [importer.results(results, monitored_as_of=written)], results.notes
         done = f"Imported {count(len(results.rows), 'row')} as run {runs[0].run_id}, with {', '.join(results.metrics)}."
     for note in notes:
         warn(note)

@@ -12,7 +12,10 @@ from ragmeter.tracing.links import trace_url
 
 
 def print_run_json(run: Run, rows: Sequence[Row], **more: object) -> None:
-    listed = [row.fields() | {"trace_url": trace_url(run, row)} for row in rows]
+    from ragmeter.compare.stamps import stamp_field, stamps_of_run
+
+    stamps = stamps_of_run(run.provenance)
+    listed = [row.fields() | {"trace_url": trace_url(run, row)} | stamp_field(stamps, row) for row in rows]
     print_json(run.fields() | more | {"rows": listed})
 
 

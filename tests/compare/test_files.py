@@ -167,3 +167,8 @@ def test_an_overall_score_that_rose_because_a_part_was_left_out_does_not_ship(co
     ran = compare(rows(overall=0.72, answer_correctness=0.9, faithfulness=0), rows(overall=0.9, answer_correctness=0.9))
     assert (ran.json["verdict"], ran.json["metrics"]["overall"]["n"]) == ("inconclusive", 0)
     assert compare(rows(overall=0.72, answer_correctness=0.9, faithfulness=0), rows(overall=0.9)).code == 0
+
+
+@pytest.mark.parametrize(("tone", "code"), [(0.2, 1), (lambda i: 0.2 if i else "error", 2), (None, 3)])
+def test_bad_cells_do_not_take_a_guardrail_away(compare, tone, code):
+    assert compare(rows(overall=0.5, tone=0.9), rows(overall=0.7, tone=tone)).code == code

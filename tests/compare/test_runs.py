@@ -74,7 +74,8 @@ def test_an_export_of_another_judge_is_refused_until_it_is_judged_again(ragmeter
     evaluate(profile, label="new")
     ragmeter("export", "new", "--out", new)
     assert [ragmeter("compare", *sides).code for sides in [(old, new), (old, "new"), ("new", old)]] == [2, 2, 2]
-    ragmeter("score", old, "--profile", profile, "--out", again)
+    (tmp_path / "printed.json").write_text(ragmeter("score", old, "--profile", profile, "--out", again, "--json").out)
+    assert [ragmeter("compare", file, tmp_path / "printed.json").code == 2 for file in (old, new)] == [True, False]
     found = ragmeter("compare", again, new, "--json").json
     assert found["metrics"]["overall"]["ties"] == 30
     assert not any("what made them" in note for note in found["notes"])
@@ -147,3 +148,65 @@ def test_a_judge_whose_header_was_not_stored_is_not_rebuilt_from_a_run(ragmeter,
     evaluate(profile, label="new")
     refused = ragmeter("compare", "base", "new", "--rejudge")
     assert (refused.code, "--profile" in refused.err) == (2, True)
+
+
+def own_metric(tmp_path, name, body, more=""):
+    (tmp_path / "own.py").write_text(f"def {name}(row):\n    return {body}\n")
+    return f'[custom.{name}]\nfunction = "own.py:{name}"\n{more}'
+
+
+def both_ways(ragmeter, tmp_path, *flags):
+    """The verdicts on the runs `old` and `new`, and on their exports."""
+    files = [tmp_path / "old.csv", tmp_path / "new.csv"]
+    for file in files:
+        ragmeter("export", file.stem, "--out", file)
+    return [ragmeter("compare", *sides, *flags, "--json").json for sides in (("old", "new"), files)]
+
+
+@pytest.mark.parametrize("lower", [False, True])
+def test_declining_is_no_gain_in_a_metric_of_ones_own(ragmeter, write_profile, shop, tmp_path, lower):
+    own = own_metric(tmp_path, "brief", f"(len(row['response']) < 15) != {lower}", f"lower_is_better = {lower}".lower())
+    profile, shop.misses = write_profile(golden(30), shop, more=own), ()
+    evaluate(profile, label="old")
+    shop.declines = HARD
+    evaluate(profile, label="new")
+    for found in both_ways(ragmeter, tmp_path, "--metric", "brief"):
+        assert found["metrics"]["brief"]["ties"] == 30
+        assert any("brief was better on 12 questions that the candidate declined" in note for note in found["notes"])
+
+
+def test_an_export_knows_that_lower_is_better(ragmeter, write_profile, shop, tmp_path):
+    own = own_metric(tmp_path, "waffle", "'nine' in row['response']", "lower_is_better = true")
+    profile = write_profile(golden(30), shop, more=own)
+    evaluate(profile, label="old")
+    shop.misses = ()
+    evaluate(profile, label="new")
+    assert [found["verdict"] for found in both_ways(ragmeter, tmp_path, "--metric", "waffle")] == ["ship", "ship"]
+    imported = [ragmeter("import", tmp_path / f"{name}.csv", "--json").json["run_id"] for name in ("old", "new")]
+    assert ragmeter("compare", *imported, "--metric", "waffle").code == 0
+
+
+@pytest.mark.parametrize(
+    ("fault", "metrics", "verdicts"),
+    [
+        ("misses", ("context_recall", "context_utilization"), [1, 0]),
+        ("declines", ("faithfulness", "noise_sensitivity", "self_knowledge"), [1, 0]),
+        ("declines", ("context_recall", "noise_sensitivity"), [3, 3]),
+    ],
+)
+def test_a_metric_that_lapses_bars_no_verdict_if_another_scores_the_lapse(
+    ragmeter, write_profile, shop, fault, metrics, verdicts
+):
+    profile, shop.misses = write_profile(golden(90), shop), ()
+    evaluate(profile, label="good", metrics=metrics)
+    setattr(shop, fault, range(30))
+    evaluate(profile, label="bad", metrics=metrics)
+    assert [ragmeter("compare", *sides).code for sides in (("good", "bad"), ("bad", "good"))] == verdicts
+
+
+def test_the_json_of_a_compared_run_is_a_result_file(ragmeter, profile, shop, tmp_path):
+    shop.misses = ()
+    evaluate(profile, label="new")
+    ragmeter("compare", "base", "new")
+    (tmp_path / "new.json").write_text(ragmeter("show", "new", "--json").out)
+    assert ragmeter("compare", "base", tmp_path / "new.json").code == 0

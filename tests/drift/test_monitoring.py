@@ -157,6 +157,18 @@ def test_imported_means_are_a_baseline_only_if_the_user_vouches(ragmeter, write_
     assert night(path).alarm == alarm
 
 
+@pytest.mark.parametrize("past", ['{"overall": 0.95}', '{"overall": 0.95, "faithfulness": 1}'])
+def test_an_undated_past_precedes_the_runs_that_were_made_here(ragmeter, write_profile, shop, tmp_path, past):
+    path, shop.misses = write_profile(golden(4), shop), range(4)
+    own = evaluate(path, monitor=True)
+    (tmp_path / "past.jsonl").write_text(f"{past}\n" * 14)
+    for _ in range(2):
+        ragmeter("import", tmp_path / "past.jsonl", "--profile", path, "--same-judge")
+        runs = ragmeter("runs", "--json").json["runs"]
+        assert (len(runs), runs[0]["run_id"]) == (15, own.run_id)
+        assert ragmeter("drift", "--profile", path, "--json").json["metrics"]["overall"]["alarm"]
+
+
 def always(verdict):
     def fault(asked):
         if asked.primitive != "support":

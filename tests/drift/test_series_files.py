@@ -1,6 +1,7 @@
 """`drift --file` and `import`."""
 
 import json
+import os
 
 import pytest
 
@@ -51,6 +52,26 @@ def test_a_series_is_imported_once_however_often_and_its_level_can_be_accepted(r
     assert "imported as means" in ragmeter("baseline", "latest").err
     accepted = ragmeter("drift", "--profile", profile, "--accept", "--json")
     assert (accepted.code, accepted.json["metrics"]["overall"]["runs_needed"]) == (0, 14)
+
+
+@pytest.mark.parametrize("numbered", [False, True])
+def test_a_second_file_of_the_same_name_adds_to_the_series(ragmeter, write_profile, tmp_path, numbered):
+    profile, path = write_profile(), tmp_path / "means.jsonl"
+    for level in (0.85, 0.7, 0.85):  # the first again, which must stay where it is
+        lines = ({"overall": level + day % 2 / 100} | ({"run": day} if numbered else {}) for day in range(20))
+        path.write_text("".join(json.dumps(line) + "\n" for line in lines))
+        ragmeter("import", path, "--profile", profile)
+    found = ragmeter("drift", "--profile", profile, "--json").json
+    assert (found["runs"], found["alarm"], found["since"]["number"]) == (40, True, 21)
+
+
+def test_each_nights_results_join_the_series_once_though_they_are_the_same(ragmeter, tmp_path):
+    path = tmp_path / "results.csv"
+    path.write_text("question,faithfulness\nWhy?,1\n")
+    for written in (1000, 2000, 2000, 3000):
+        os.utime(path, (written, written))
+        ragmeter("import", path, "--monitor")
+    assert len(ragmeter("runs", "--json").json["runs"]) == 3
 
 
 def test_imported_results_are_a_run_like_any_other(ragmeter, tmp_path):

@@ -22,6 +22,12 @@ from ragmeter.text import count, suggestion
 
 _MOVES_KEPT = 10
 _ROUNDING = 0.001  # of scores in a file
+# These stop applying where retrieval misses or the system declines. Another metric scores that, so it is no gap.
+_LAPSE_SHOWS_IN = {
+    "context_utilization": "context_recall",
+    "noise_sensitivity": "faithfulness",
+    "self_knowledge": "faithfulness",
+}
 
 
 @dataclass(frozen=True)
@@ -44,7 +50,7 @@ def compare_many(
     evidence = []
     for paired, found in zip(everyone, differences, strict=True):
         deciding = [name for name in paired.pairs if _role(name, rule, gate) != "reported"]
-        coverage = {name: paired.pairs[name].coverage for name in deciding}
+        coverage = {name: _coverage(name, paired.pairs[name], deciding, rule) for name in deciding}
         evidence.append(Evidence({name: found[name] for name in deciding if name in found}, coverage))
     return [
         _comparison(paired, found, _overruled(decision, paired, gate), rule, gate, scoring)
@@ -63,8 +69,8 @@ def _pair(base: Side, candidate: Side, scoring: ScoringSettings) -> _Paired:
             f"{base.name} has {', '.join(base.metrics)}, and {candidate.name} has {', '.join(candidate.metrics)}: "
             "no metric is in both. Give the same metric the same name."
         )
-    # A run knows which way its metrics run, and a file can only guess.
-    declared = [side for side in (base, candidate) if side.measured_here]
+    # A run and its export know which way its metrics run, and another file can only guess.
+    declared = [side for side in (base, candidate) if side.measured_here or (side.stamps and not side.run)]
     lower = frozenset[str]().union(*(side.lower_is_better for side in declared or (base, candidate)))
     notes = [
         *base.notes,
@@ -89,6 +95,11 @@ def _pair(base: Side, candidate: Side, scoring: ScoringSettings) -> _Paired:
         )
     pairs, unscored = pair_scores(matches, {name: float(name in lower) for name in shared}, weights.keys())
     pairs = {name: paired for name, paired in pairs.items() if paired.eligible}
+    notes += [
+        f"{name} was better on {count(paired.dodged, 'question')} that the candidate declined. Those count as ties."
+        for name, paired in pairs.items()
+        if paired.dodged
+    ]
     return _Paired(base, candidate, pairs, lower, unmatched + unscored, notes)
 
 
@@ -98,7 +109,7 @@ def _with_overall(side: Side, weights: dict[str, float]) -> Side:
         if parts := [name for name in weights if name in values]:
             terms = [weights[name] * value for name in parts if (value := values[name]) is not None]
             values[OVERALL] = sum(terms) / sum(weights[name] for name in parts) if len(terms) == len(parts) else None
-        return Attempt(attempt.case, attempt.system_failed, values)
+        return replace(attempt, values=values)
 
     return replace(side, attempts=tuple(map(completed, side.attempts)))
 
@@ -161,6 +172,12 @@ def _role(name: str, rule: Rule, gate: GateSettings) -> str:
     # A candidate may add or drop its rephraser, and that must not keep it from shipping.
     guards = name != REPHRASE_FIDELITY.name if gate.guardrails is None else name in gate.guardrails
     return "guardrail" if guards else "reported"
+
+
+def _coverage(name: str, pairs: Pairs, deciding: Sequence[str], rule: Rule) -> float:
+    if name != rule.primary and _LAPSE_SHOWS_IN.get(name) in deciding:
+        return len(pairs.cases) / both if (both := pairs.eligible - pairs.one_sided) else 1.0
+    return pairs.coverage
 
 
 def _differences(paired: _Paired, gate: GateSettings) -> dict[str, Difference]:

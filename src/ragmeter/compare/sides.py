@@ -2,11 +2,12 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
-from ragmeter.compare.stamps import Stamps, stamps_of_file, stamps_of_run
+from ragmeter.compare.stamps import Stamps, stamps_of_file, stamps_of_run, stated_directions
 from ragmeter.dataset.cases import derived_id
 from ragmeter.dataset.names import counts_faults
 from ragmeter.dataset.results import Results, read_results
@@ -22,8 +23,8 @@ from ragmeter.store.runs import find_run
 from ragmeter.store.store import Store
 
 _CASES = """
-SELECT position, error IS NOT NULL AS system_failed, case_id AS id, user_input, "references", expected_ids, category,
-    "group", history, answerable
+SELECT position, error IS NOT NULL AS system_failed, declined, case_id AS id, user_input, "references", expected_ids,
+    category, "group", history, answerable
 FROM stored.answers WHERE run_id = ? ORDER BY position
 """
 _SCORES = "SELECT position, metric, value FROM stored.scores WHERE run_id = ? AND status != 'not_applicable'"
@@ -36,6 +37,7 @@ class Attempt:
     case: Case
     system_failed: bool
     values: dict[str, float | None]
+    declined: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class Side:
     attempts: tuple[Attempt, ...]
     run: Run | None = None
     notes: tuple[str, ...] = ()
+    other_columns: frozenset[str] = frozenset()  # of a file
 
     @property
     def measured_here(self) -> Run | None:
@@ -76,14 +79,34 @@ def questions_of(side: Side) -> dict[str, Question]:
     return questions
 
 
+def load_sides(
+    names: Sequence[str], store: Store, profile: Profile, scale: Scale | None, *, own_runs: bool
+) -> list[Side]:
+    """A column that is a metric on one side is one on all, or a single bad cell would take a guardrail away."""
+    load = partial(load_side, store=store, profile=profile, scale=scale, own_runs=own_runs)
+    sides = [load(name) for name in names]
+    metrics = {metric for side in sides for metric in side.metrics}
+    return [
+        load(name, named=metrics) if side.other_columns & metrics else side
+        for name, side in zip(names, sides, strict=True)
+    ]
+
+
 def load_side(
-    name: str, store: Store, profile: Profile | None = None, scale: Scale | None = None, *, own_runs: bool = True
+    name: str,
+    store: Store,
+    profile: Profile | None = None,
+    scale: Scale | None = None,
+    *,
+    own_runs: bool = True,
+    named: Collection[str] = (),
 ) -> Side:
     """`name` is a result file, or any name of a run. With `own_runs`, `latest` and `baseline` are the profile's."""
     path = Path(name)
     if os.path.isfile(name):  # noqa: PTH113  (Path raises on a label that is too long for a file name)
         profile = profile or Profile()
-        return file_side(read_results(path, profile.reading, scale=scale, named=named_metrics(profile)), profile)
+        results = read_results(path, profile.reading, scale=scale, named={*named, *named_metrics(profile)})
+        return file_side(results, profile)
     try:
         with store.reading() as db:
             run = find_run(db, name, profile=profile.name if profile and own_runs else None)
@@ -101,12 +124,14 @@ def file_side(results: Results, profile: Profile) -> Side:
             row.case,
             system_failed=bool(row.case.recorded and row.case.recorded.error is not None),
             values={name: value for name, value in row.values.items() if row.statuses[name] != "not_applicable"},
+            declined=str(row.case.extra.get("declined")).lower() == "true",
         )
         for row in results.rows
     )
-    lower = frozenset(name for name in results.metrics if lower_is_better(name, profile))
+    lower = frozenset(name for name, is_lower in directions(results, profile).items() if is_lower)
     notes = tuple(f"{results.name}: {note}" for note in results.notes)
-    return Side(results.name, results.metrics, lower, attempts, notes=notes)
+    unread = frozenset(column for column, read_as in results.columns.items() if read_as is None)
+    return Side(results.name, results.metrics, lower, attempts, notes=notes, other_columns=unread)
 
 
 def run_side(db: Database, run: Run) -> Side:
@@ -116,8 +141,8 @@ def run_side(db: Database, run: Run) -> Side:
         values[position][metric] = value
     attempts = []
     for record in select(db, _CASES, run.run_id):
-        position, system_failed = record.pop("position"), record.pop("system_failed")
-        attempts.append(Attempt(Case.model_validate(record), system_failed, values[position]))
+        position, system_failed, declined = (record.pop(key) for key in ("position", "system_failed", "declined"))
+        attempts.append(Attempt(Case.model_validate(record), system_failed, values[position], bool(declined)))
     metrics = run.provenance.metrics
     lower = frozenset(name for name, metric in metrics.items() if metric.lower_is_better)
     return Side(f"{run.run_id} ({run.label or run.profile})", tuple(metrics), lower, tuple(attempts), run)
@@ -128,6 +153,12 @@ def require_scores(run: Run) -> None:
         raise InputError(f"Run {run.run_id} is {run.status}. Choose a completed run, or finish it with `run --resume`.")
     if not run.summary.row_count:
         raise InputError(f"Run {run.run_id} was imported as means, with no questions to pair. Choose another run.")
+
+
+def directions(results: Results, profile: Profile) -> dict[str, bool]:
+    """For each metric of a file, whether lower is better."""
+    stated = stated_directions(stamps_of_file(row.case for row in results.rows))
+    return {name: stated.get(name, lower_is_better(name, profile)) for name in results.metrics}
 
 
 def lower_is_better(name: str, profile: Profile) -> bool:

@@ -67,6 +67,8 @@ def read_document(name: str, document: Any, settings: ReadingSettings) -> Table:
         raise InputError(f'{name} holds no table. Write a list of rows, each like {{"user_input": "Why?"}}.')
     if isinstance(results := document.get("results"), dict) and isinstance(results.get("results"), list):
         return _from_list(name, results["results"], settings)  # promptfoo's, which has the tests in `config` again
+    if settings.sheet is None and {"run_id", "metrics"} <= document.keys() and _is_records(document.get("rows")):
+        return _from_list(name, document["rows"], settings)  # ragmeter's own, whose comparison lists questions too
     tables = dict(_tables(name, "", document, settings, _WRAPPERS))
     if not tables:
         return from_records(name, [(1, document)])

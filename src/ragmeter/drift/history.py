@@ -76,7 +76,7 @@ class History:
         if bool(run.provenance.judge) != bool(last.provenance.judge):
             return "imported scores may come from another judge"
         own = self._yardstick(run, metric)
-        if changed := [words for words in wanted if own.get(words) != wanted[words]]:
+        if changed := [words for words in wanted if own.get(words, wanted[words]) != wanted[words]]:
             return f"earlier runs were scored with {changed[0]}"
         caches = {self.caches.get(run.run_id), self.caches.get(last.run_id)} - {None}
         return "the judge's cache was emptied" if len(caches) > 1 and "another judge" in wanted else None
@@ -84,7 +84,8 @@ class History:
     @staticmethod
     def _yardstick(run: Run, metric: str) -> dict[str, JsonValue]:
         found = yardstick(run.provenance, metric)
-        if metric == OVERALL and run.provenance.judge:
+        # An imported file need not show the parts of its overall score.
+        if metric == OVERALL and run.kind != "import":
             found["other parts of overall"] = [
                 name for name in parts_of_overall(run) if summary_of(run, name).mean is not None
             ]

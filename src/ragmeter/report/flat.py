@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from pydantic import JsonValue
 
-from ragmeter.compare.stamps import STAMP_COLUMN, Stamps, stamp_cell, stamps_of_run
+from ragmeter.compare.stamps import Stamps, stamp_field, stamps_of_run
 from ragmeter.records import Row
 from ragmeter.run.records import Run
 
@@ -20,9 +20,7 @@ def _row_record(run_id: str, stamps: Stamps, row: Row) -> dict[str, JsonValue]:
     record |= {"run_id": run_id, "repeat": row.repeat, "declined": row.declined, "diagnosis": row.diagnosis}
     for name, score in row.scores.items():
         record |= {name: score.value, f"{name}_status": score.status, f"{name}_reason": score.reason}
-    record["trace_id"] = row.trace_id
-    if stamps:
-        record[STAMP_COLUMN] = stamp_cell(stamps, (name for name in row.scores if row.scores[name].status == "scored"))
+    record |= {"trace_id": row.trace_id} | stamp_field(stamps, row)
     # The file that was scored may have columns of the same names, such as another tool's scores.
     return record | {f"original_{name}" if name in record else name: value for name, value in row.case.extra.items()}
 

@@ -1,14 +1,14 @@
 """Brings results and series from files into the store. Importing a file again adds no second copy."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from importlib.metadata import version
 from typing import Any
 
 from ragmeter.compare.rejudging import planned_provenance
-from ragmeter.compare.sides import lower_is_better
+from ragmeter.compare.sides import directions, lower_is_better
 from ragmeter.dataset.cases import Dataset
 from ragmeter.dataset.results import Results
 from ragmeter.dataset.series import Series
@@ -19,7 +19,7 @@ from ragmeter.run.plan import plan_run
 from ragmeter.run.records import MetricSummary, MetricVersion, Options, Provenance, Run, Summary
 from ragmeter.run.summary import summarise
 from ragmeter.store.rows import row_changes
-from ragmeter.store.runs import run_changes
+from ragmeter.store.runs import list_runs, run_changes
 from ragmeter.store.spool import Change
 from ragmeter.store.store import Store
 from ragmeter.text import digest
@@ -34,7 +34,8 @@ class Importer:
     label: str | None = None
     same_judge: bool = False
 
-    def results(self, results: Results, *, monitor: bool = False) -> Run:
+    def results(self, results: Results, *, monitored_as_of: float | None = None) -> Run:
+        """For the drift series, the time at which the file was written tells one night from an identical one."""
         seen: Counter[str] = Counter()
         rows = []
         for position, result in enumerate(results.rows):
@@ -44,18 +45,21 @@ class Importer:
             rows.append(row.model_copy(update={"diagnosis": diagnose(row, self.profile.scoring.pass_mark)}))
             seen[case.id] += 1
         dataset = Dataset(results.name, tuple(row.case for row in rows), (), {}, ())
-        provenance = self._provenance(results.name, dataset.hash, results.metrics)
-        content = [results.name, self.label, [row.model_dump(mode="json") for row in rows]]
+        provenance = self._provenance(results.name, dataset.hash, directions(results, self.profile))
+        content = [results.name, self.label, [row.model_dump(mode="json") for row in rows], monitored_as_of]
         summary = summarise(rows, self.profile, provenance.metrics, results.notes)
-        run = self._run(content, datetime.now(UTC), provenance, summary, label=self.label, monitored=monitor)
+        run_id, monitored = self._run_id(content), monitored_as_of is not None
+        time = next((run.started_at for run in self._stored() if run.run_id == run_id), datetime.now(UTC))
+        run = self._run(run_id, time, provenance, summary, label=self.label, monitored=monitored)
         self._save([run], row_changes(run.run_id, rows))
         return run
 
     def series(self, series: Series) -> list[Run]:
-        provenance = self._provenance(series.name, "", series.metrics)
-        scoring, now, runs = self.profile.scoring, datetime.now(UTC), []
-        seen: Counter[tuple[str | None, ...]] = Counter()
-        for place, point in enumerate(series.points):
+        provenance = self._provenance(series.name, "", {m: lower_is_better(m, self.profile) for m in series.metrics})
+        scoring, stored, runs = self.profile.scoring, self._stored(), []
+        placed = {run.run_id: run.started_at for run in stored}
+        undated = _end_of_the_past(stored)
+        for place, (point, identity) in enumerate(zip(series.points, _identities(series), strict=True)):
             metrics = {name: MetricSummary(mean=mean) for name, mean in point.values.items() if mean is not None}
             summary = Summary(
                 row_count=0,
@@ -64,12 +68,13 @@ class Importer:
                 pass_mark=scoring.pass_mark,
                 metrics=metrics,
             )
-            known_as = (point.run_id, point.date) if point.run_id or point.date else (series.name,)
-            seen[known_as] += 1
+            run_id = self._run_id(identity)
             # The microseconds keep lines in order that have no date, or the same one.
-            time = (point.time or now) + timedelta(microseconds=place)
+            time = (point.time or undated) + timedelta(microseconds=place)
             about = {"label": point.label or self.label, "index_version": point.index_version, "monitored": True}
-            runs.append(self._run([known_as, seen[known_as]], time, provenance, summary, **about))
+            runs.append(
+                self._run(run_id, time if point.time else placed.get(run_id, time), provenance, summary, **about)
+            )
         with self.store.reading() as db:
             own = {
                 run_id for (run_id,) in db.execute("SELECT run_id FROM stored.runs WHERE kind != 'import'").fetchall()
@@ -78,8 +83,9 @@ class Importer:
         self._save(runs)
         return runs
 
-    def _provenance(self, name: str, dataset_hash: str, metrics: Sequence[str]) -> Provenance:
-        versions = {m: MetricVersion(version="", lower_is_better=lower_is_better(m, self.profile)) for m in metrics}
+    def _provenance(self, name: str, dataset_hash: str, metrics: dict[str, bool]) -> Provenance:
+        """`metrics` says for each whether lower is better."""
+        versions = {metric: MetricVersion(version="", lower_is_better=lower) for metric, lower in metrics.items()}
         found = Provenance(
             ragmeter_version=version("ragmeter"), dataset=name, dataset_hash=dataset_hash, metrics=versions
         )
@@ -91,9 +97,16 @@ class Importer:
         vouched = {metric: planned.metrics.get(metric, versions[metric]) for metric in metrics}
         return found.model_copy(update={"judge": planned.judge, "formulas": planned.formulas, "metrics": vouched})
 
-    def _run(self, identity: object, time: datetime, provenance: Provenance, summary: Summary, **about: Any) -> Run:
+    def _stored(self) -> list[Run]:
+        with self.store.reading() as db:
+            return list_runs(db, profile=self.profile.name)
+
+    def _run_id(self, identity: object) -> str:
+        return digest([self.profile.name, identity], 12)
+
+    def _run(self, run_id: str, time: datetime, provenance: Provenance, summary: Summary, **about: Any) -> Run:
         return Run(
-            run_id=digest([self.profile.name, identity], 12),
+            run_id=run_id,
             kind="import",
             profile=self.profile.name,
             status="completed",
@@ -112,3 +125,25 @@ class Importer:
         replacing = {"run_id": [run.run_id for run in runs]}
         self.store.write([*(Change(table, records, replacing) for table, records in tables.items()), *rows])
         self.store.load()
+
+
+def _identities(series: Series) -> Iterator[object]:
+    """What makes a line the same one in a later import. Only a dated line can be corrected."""
+    seen: Counter[str] = Counter()
+    lines_so_far = series.name
+    for point in series.points:
+        # Undated files are named and numbered alike, so there the scores must tell them apart.
+        lines_so_far = digest([lines_so_far, point.values])
+        known_as = digest([point.run_id, point.date or (point.values if point.run_id else lines_so_far)])
+        seen[known_as] += 1
+        yield [known_as, seen[known_as]]
+
+
+def _end_of_the_past(stored: Sequence[Run]) -> datetime:
+    """Undated lines follow earlier imports, and precede the profile's own monitored runs."""
+    monitored = [run for run in stored if run.monitored]
+    own = [run.started_at for run in monitored if run.kind != "import"]
+    if not own:
+        return datetime.now(UTC)
+    earlier = [run.started_at for run in monitored if run.started_at < min(own)]
+    return max([min(own) - timedelta(seconds=1), *earlier]) + timedelta(microseconds=1)
