@@ -22,6 +22,9 @@ QUESTION = "What are the limits of the free plan?"
         ("See [the price list](https://example.com/prices).", ["See the price list."]),
         ("It has 5 GB. It has 5 GB.", ["It has 5 GB."]),
         ("I don't know the price, but the plan has 5 GB.", ["the plan has 5 GB."]),
+        ("Here's my answer: \nIt has 5 GB. This is stated in passage 1 and passage 2. That's it!", ["It has 5 GB."]),
+        ("The free plan has 5 GB, but it does not mention the seat limit.", ["The free plan has 5 GB"]),
+        ("It has 5 GB. If you have any specific questions, feel free to ask.", ["It has 5 GB."]),
         ("It has 5 GB. The documents do not mention seats.", ["It has 5 GB."]),
         (
             "Files are kept for thirty days; older backups move to cold storage.",

@@ -42,6 +42,9 @@ def check(claim, *sources, question="What do the documents say?"):
             "Dictionaries preserve insertion order. Note that updating a key does not affect the order.",
         ),
         ("Pairs are returned in LIFO (last-in, first-out) order.", "Pairs are returned in last-in, first-out order."),
+        ('Click on "Podcasts" on the left pane of the window.', "Click on “Podcasts” on the left pane of the window."),
+        ("Fill in boxes 1, 2, 3 and 5.", "Fill in boxes 1,2,3, and 5."),
+        ("The drawer may serve as storage.", "Not all ovens warm food, and on some the drawer is used for storage."),
         ("Einstein wurde 1879 in Ulm geboren.", "Albert Einstein wurde am 14. März 1879 in Ulm geboren."),
     ],
 )
@@ -156,6 +159,13 @@ def test_a_short_answer_is_read_with_its_question(question, answer, source, supp
         ("Is POP3 supported?", "POP3 is supported.", "Yes", True),
         ("Is POP3 supported?", "POP3 is not supported.", "No", True),
         ("Is POP3 supported?", "POP3 is not supported.", "Yes", False),
+        ("Who wrote The Hobbit?", "J. R. R. Tolkien", "John Ronald Reuel Tolkien", True),
+        ("Who won the Nobel Prize?", "P. Curie", "Marie Curie", False),
+        ("Who sets the standard?", "IETF", "the Internet Engineering Task Force", True),
+        ("Who sets the standard?", "ISO", "the Internet Engineering Task Force", False),
+        ("How large was the deficit?", "3.7 billion euros", "3.68 billion euros", True),
+        ("How large was the deficit?", "3.6 billion euros", "3.68 billion euros", False),
+        ("Which version is needed?", "Python 3.1", "Python 3.12", False),
         ("Wer erhielt den Preis?", "Den Preis erhielt Marlee Matlin.", "Marlee Matlin", True),
     ],
 )

@@ -51,7 +51,14 @@ _COURTESY = _pattern(
     r"|thank(?:s| you) for\b|(?:I(?:['’]d| would|['’]m| am)? (?:be )?)?(?:happy|glad) to (?:help|assist)|I can help\b"
     r"|if you (?:have|need) (?:any )?(?:more|other|further|additional) (?:questions|help|assistance)"
     r"|(?:is there anything|would you like|do you want me)\b"
-    r"|I(?:['’]m| am) sorry\W*$|I apologi[sz]e\b"
+    r"|I(?:['’]m| am) sorry\W*$|I apologi[sz]e\b|if you have any (?:\w+ )?questions\b.*\b(?:feel free|let me know)"
+    r"|(?:(?:and )?that['’]s (?:it|all)|here(?:['’]s| is) (?:my|the|your) answer)\W*$"
+    r"|I (?:can|am able to) answer (?:the|this|your) question\W*$"
+)
+# A citation in the form of a sentence.
+_POINTER = _pattern(
+    r"(?:this|these|that|it)(?: \w+)? (?:is|are|was|can be) (?:also )?(?:\w+ed|found|shown|given|taken) "
+    rf"(?:in|from|by|on) {_SOURCES}(?:(?:,| and|, and) {_SOURCES})*\W*$"
 )
 _TELL = r"(?:answer|know|find|say|tell|help|assist|provide|give|determine|confirm|share|see|locate|comment|discuss)"
 _REFUSAL = _pattern(
@@ -102,8 +109,9 @@ def find_claims(question: str, text: str) -> Claims:
         for part in parts:
             claim = _unattributed(part)
             introduces = len(sentences) > 1 and _introduces(sentence, claim, question)
-            if not (_REFUSAL.search(part) or introduces) and _is_claim(claim, refused):
-                claims += [piece for clause in _clauses(claim) for piece in pieces(clause)]
+            if not (_REFUSAL.search(part) or _POINTER.match(part) or introduces) and _is_claim(claim, refused):
+                clauses = [clause for clause in _clauses(claim) if not _REFUSAL.search(clause)]
+                claims += [piece for clause in clauses for piece in pieces(clause)]
     return Claims(claims=tuple(dict.fromkeys(claims)), declines=refused and not claims)
 
 

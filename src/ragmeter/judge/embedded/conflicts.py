@@ -10,6 +10,7 @@ _FIGURE = re.compile(r"\d+(?:[.,]\d+)*")
 _ROUGH = re.compile(r"\b(?:about|around|roughly|nearly|almost|approximately|over|under|than|least|most) \W?\d", re.I)
 _NAME = re.compile(r"(?<=[a-z,] )[A-Z]\w+")
 _ACRONYM = re.compile(r"\([A-Z]{2,}\)|\b[A-Z]{2,} (?=\()")  # beside what it stands for
+_CLAUSE_END = re.compile(r";|, (?:and|but|while|whereas|so|which|because|although) | but ")
 _NEGATIVE = re.compile(r"(?:(?<=[^\W\d] )|^)[-−](\d+(?:\.\d+)?)")
 
 
@@ -31,7 +32,17 @@ def other_number(claim: str, premise: str, asked: frozenset[str]) -> str | None:
 def differs_in_particulars(claim: str, closest: str, known: frozenset[str]) -> bool:
     """Whether the claim has a figure or a name that is not `known`, or only one of the two texts is negated."""
     particulars = _figures(claim) | terms(" ".join(_NAME.findall(_ACRONYM.sub("", claim))))
-    return not particulars <= known or negates(claim) != negates(closest)
+    return not particulars <= known or _negated_apart(claim, closest)
+
+
+def _negated_apart(claim: str, closest: str) -> bool:
+    """A negation in another clause of a long sentence says nothing against the claim."""
+    if negates(claim):
+        return not negates(closest)
+    wanted = terms(claim)
+    clauses = _CLAUSE_END.split(closest)
+    denied = wanted & terms(" ".join(filter(negates, clauses)))
+    return bool(denied - terms(" ".join(clause for clause in clauses if not negates(clause))))
 
 
 def _figures(text: str) -> frozenset[str]:

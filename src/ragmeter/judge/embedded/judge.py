@@ -18,7 +18,7 @@ from ragmeter.judge.interface import AskClaims, AskRelevancy, AskSupport, Releva
 from ragmeter.records import Record
 
 # Raise this with any change that can alter a reply: it keys the cache, and decides which runs compare.
-RULES_VERSION = 4
+RULES_VERSION = 5
 
 
 class EmbeddedJudge:

@@ -3,6 +3,7 @@
 from ragmeter.judge.embedded.conflicts import negates, other_number
 from ragmeter.judge.embedded.nli import LIKELY, NliModel
 from ragmeter.judge.embedded.short_answers import as_statement, is_bare, is_yes_or_no, polarity
+from ragmeter.judge.embedded.spellings import in_like_terms
 from ragmeter.judge.embedded.vectors import VectorModel
 from ragmeter.judge.embedded.words import terms
 from ragmeter.records import Verdict
@@ -15,6 +16,7 @@ def compare_answers(question: str, claim: str, answer: str, nli: NliModel, vecto
     asked = terms(question)
     same = Verdict(claim=claim, verdict="supported", reason=f"Gives the same answer as “{answer}”.", sources=(0,))
     other = Verdict(claim=claim, verdict="contradicted", reason=f"The answer given is “{answer}”.", sources=(0,))
+    claim, answer = in_like_terms(claim, answer)
     if claim.casefold().rstrip(".") == answer.casefold().rstrip("."):
         return same
     if other_number(claim, answer, asked) and other_number(answer, claim, asked):

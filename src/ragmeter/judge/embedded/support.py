@@ -9,7 +9,7 @@ from ragmeter.judge.embedded.premises import Premise, Sources
 from ragmeter.judge.embedded.same_answer import beyond_the_answer, compare_answers, compare_yes_or_no
 from ragmeter.judge.embedded.short_answers import as_statement, is_bare, is_yes_or_no
 from ragmeter.judge.embedded.vectors import VectorModel
-from ragmeter.judge.embedded.words import substance, terms
+from ragmeter.judge.embedded.words import substance, terms, typed_plainly
 from ragmeter.judge.interface import AskSupport
 from ragmeter.records import Verdict
 from ragmeter.text import shorten
@@ -76,7 +76,8 @@ def _read(claims: Sequence[_Claim], sources: Sources, nli: NliModel, vectors: Ve
         for claim, vector in zip(claims, vectors.embed([claim.statement for claim in claims]), strict=True)
     ]
     pairs = [(one.text, claim.statement) for claim, own in zip(claims, premises, strict=True) for one in own]
-    unread = [(premise, statement) for premise, statement in dict.fromkeys(pairs) if premise != statement]
+    # The model can find a sentence at odds with its own copy.
+    unread = [pair for pair in dict.fromkeys(pairs) if typed_plainly(pair[0]) != typed_plainly(pair[1])]
     inferences = dict(zip(unread, nli.infer(unread), strict=True))
 
     def reading(claim: _Claim, premise: Premise) -> _Reading:

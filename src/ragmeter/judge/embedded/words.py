@@ -40,6 +40,7 @@ _SPELLINGS = _NUMBER_WORDS | {month[:3]: month for month in _MONTHS.split()} | {
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # scripts with no spaces: each character stands as a word
 _TOKEN = re.compile(rf"[{_UNSPACED}]|(\d+(?:[.,]\d+)*)(?:st\b|nd\b|rd\b|th\b)?|[^\W\d_{_UNSPACED}]+")
 _THOUSANDS = re.compile(r"\d{1,3}(?:,\d{3})+(?:\.\d+)?")
+_ENUMERATION = re.compile(r"(?<![\d,.])\d{1,2}(?:,\d{1,2}){2,}(?!,?\d)")  # "1,2,3" is no number
 _CONTRACTION = re.compile(r"\b(?:can['’]t|cannot|won['’]t)\b|n['’]t\b")
 _SUFFIX = re.compile(r"(?<=...)(?:ations?|ions?|ments?|ness|ings?|ied|ies|ed|es|ers?|ly|al|(?<!s)s|e|y)$")
 _STEM_LENGTH = 6
@@ -50,6 +51,7 @@ def tokens(text: str) -> list[str]:
     """Words and numbers, without case or accents. A number has one spelling: "1,000.0" is "1000", "two" is "2"."""
     letters = unicodedata.normalize("NFKD", text.casefold())
     plain = _CONTRACTION.sub(" not", "".join(letter for letter in letters if not unicodedata.combining(letter)))
+    plain = _ENUMERATION.sub(lambda found: found[0].replace(",", ", "), plain)
     return [_number(found[1]) if found[1] else _SPELLINGS.get(found[0], found[0]) for found in _TOKEN.finditer(plain)]
 
 
@@ -62,6 +64,11 @@ def terms(text: str) -> frozenset[str]:
 def substance(text: str) -> frozenset[str]:
     """Its terms without those that only frame a fact."""
     return terms(text) - terms(_FRAMING)
+
+
+def typed_plainly(text: str) -> str:
+    """Without what a writer changes in copying: the style of quotes, the first capital and the full stop."""
+    return re.sub('["“”‘’„«»]', "'", text[:1].lower() + text[1:]).rstrip(". ")
 
 
 def stem(token: str) -> str:
