@@ -47,3 +47,8 @@ def digest(value: object, length: int = 16) -> str:
 def rough_tokens(text: str) -> int:
     """Counts bytes, since scripts that take more of them also take more tokens."""
     return -(-len(text.encode(errors="replace")) // BYTES_PER_TOKEN)
+
+
+def without_empty_fraction(identifier: str) -> str:
+    """A frame with a gap turns the id 17 into 17.0, which numpy prints as `17.`."""
+    return re.sub(r"^(-?[0-9]+)\.0?$", r"\1", identifier)

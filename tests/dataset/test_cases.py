@@ -214,7 +214,7 @@ def test_what_would_lose_or_misread_a_row_is_refused(tmp_path, text, message):
     ("cell", "ids"),
     [
         ("[4.10]", ("4.10",)),
-        ("[4.0, 4.10, 007, 1e5]", ("4.0", "4.10", "007", "1e5")),
+        ("[4.0, 4.10, 007, 1e5]", ("4", "4.10", "007", "1e5")),
         (str(np.array([3.0, 17.0])), ("3", "17")),
         (repr(np.array([3.0, 17.0])), ("3", "17")),
         (str([3.0, 17.0]), ("3", "17")),
@@ -242,11 +242,16 @@ def test_metadata_that_is_named_like_a_question_does_not_hide_the_table(tmp_path
     ("document", "questions"),
     [
         ({"prompt": "v2"} | QUESTIONS, ["A?", "B?"]),
+        ({"a": RECORDS[0] | {"follow_ups": [{"question": "C?"}]}, "b": RECORDS[1]}, ["A?", "B?"]),
+        ({"a": {"question": "A?", "follow_ups": [{"question": "C?"}]}, "b": {"question": "B?"}}, ["A?", "B?"]),
+        (pd.DataFrame(QUESTIONS | {"steps": [[{"question": "C?"}], []]}).to_dict(), ["A?", "B?"]),
+        (RECORDS[0] | {"trace": {"steps": [{"input": "C?"}]}, "follow_ups": [{"question": "D?"}]}, ["A?"]),
+        ({"question": "A?", "contexts": [{"text": "c", "question": "C?"}]}, ["A?"]),
         ({"question": "And then?", "history": [{"question": "A?", "answer": "a"}]}, ["And then?"]),
         ({"first": {"question": "And then?", "history": [{"question": "A?", "answer": "a"}]}}, ["And then?"]),
     ],
 )
-def test_neither_a_prompt_beside_columns_nor_a_history_is_the_table(tmp_path, document, questions):
+def test_questions_inside_a_row_are_not_the_table(tmp_path, document, questions):
     (tmp_path / "set.json").write_text(json.dumps(document))
     assert [one.user_input for one in load_dataset(tmp_path / "set.json").cases] == questions
 
@@ -273,3 +278,26 @@ def test_a_title_over_a_single_column_is_no_header(tmp_path):
 def test_stray_quotes_in_a_tsv_swallow_no_row(tmp_path):
     with pytest.raises(InputError, match="row 2: a quote opens a cell"):
         from_csv(tmp_path, 'question\treference\nA?\t"Hub is the menu\nB?\tIt is 55"\nC?\tc\n')
+
+
+def test_a_tsv_cell_may_hold_an_indented_line(tmp_path):
+    [read] = from_csv(tmp_path, 'question\treference\nA?\t"Use:\n\tmake all"\n').cases
+    assert read.references == ("Use:\n\tmake all",)
+
+
+@pytest.mark.parametrize(
+    "cells", [{"user_input": {"question": "Why?", "chat_history": HISTORY}}, {"history": str(np.array(HISTORY))}]
+)
+def test_a_history_is_found_inside_the_input_and_as_numpy_prints_it(cells):
+    assert (case(**cells).user_input, case(**cells).history) == ("Why?", case(history=HISTORY).history)
+
+
+def test_a_template_with_empty_lists_has_no_recorded_answers(tmp_path):
+    assert [one.recorded for one in from_csv(tmp_path, "question,contexts,response\nA?,[],\nB?,[],\n").cases] == [
+        None
+    ] * 2
+
+
+@pytest.mark.parametrize("mark", ["N/A", "-", "None"])
+def test_a_mark_for_nothing_is_no_error(mark):
+    assert case(response="So.", error=mark).recorded.error is None

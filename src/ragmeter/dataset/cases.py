@@ -112,7 +112,8 @@ def _asked(case: Case) -> str:
 
 
 def _has_answer(values: dict[str, Any]) -> bool:
-    return any(field in values for field in ("response", "error", "retrieved_contexts", "retrieved_ids"))
+    has_chunks = "retrieved_contexts" in values and values["retrieved_contexts"].texts
+    return bool("response" in values or "error" in values or has_chunks or values.get("retrieved_ids"))
 
 
 def _case(values: dict[str, Any], extra: dict[str, Any], recorded: bool) -> Case:

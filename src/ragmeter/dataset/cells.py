@@ -10,6 +10,7 @@ import warnings
 from pydantic import JsonValue
 
 from ragmeter.dataset.bounds import tidy
+from ragmeter.text import without_empty_fraction
 
 _PLAIN_NUMBER = re.compile(r"[0-9](\.[0-9]+)?")  # nearly every score, so it is tried first
 _NUMBER = re.compile(r"[+-]?(\d++[.,]?\d*+|[.,]\d+)(e[+-]?\d+)?", re.ASCII)
@@ -22,7 +23,7 @@ _BETWEEN = re.compile(r"\s*,\s*|\s+")
 _ARRAY = re.compile(r"array\((\[.*\])(?:,\s*dtype=[^()]*)?\)", re.DOTALL)
 _NUMPY_NUMBER = re.compile(r"np\.(?:u?int|float)\d*\(([^()]*)\)")
 _BARE_NUMBERS = re.compile(r"\[\s*+(?:-?\d[\w.]*+(?:\s*+,\s*+|\s*+))++\]", re.ASCII)
-_WHOLE_FLOAT = re.compile(r"(-?\d+)\.0?", re.ASCII)
+_GAP_BETWEEN_OBJECTS = re.compile(rf"({_STRING})|(?<=\}})\s+(?=\{{)", re.DOTALL)  # numpy prints no comma
 _OPENS_LIST = re.compile(r"""(array\()?\[\s*(['"{‘“]|np\.|\w+\()""")
 _TABLE_LINE = re.compile(r"^\s*\|.*\|\s*$|-{3}\s*\||\|\s*:?-{3}", re.MULTILINE)
 
@@ -91,10 +92,14 @@ def unpack(cell: JsonValue) -> JsonValue:
     try:
         with warnings.catch_warnings(action="ignore"):  # about escapes such as \d
             items = _printed_items(text[1:-1].strip()) if text[0] != "{" else None
-            value = ast.literal_eval(text) if items is None else items
+            value = ast.literal_eval(_with_commas(text)) if items is None else items
         return tidy(value) if isinstance(value, list | tuple | dict | set) else cell
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return cell
+
+
+def _with_commas(text: str) -> str:
+    return _GAP_BETWEEN_OBJECTS.sub(lambda found: found[1] or ", ", text)
 
 
 def _printed_items(text: str) -> list[str] | None:
@@ -135,10 +140,7 @@ def numeric_ids(text: str) -> list[str] | None:
         text = array[1]
     if not _BARE_NUMBERS.fullmatch(text) or "..." in text:
         return None
-    ids = text[1:-1].replace(",", " ").split()
-    # A frame with a gap turns whole numbers into floats.
-    whole = [found[1] for one in ids if (found := _WHOLE_FLOAT.fullmatch(one))]
-    return whole if len(whole) == len(ids) else ids
+    return [without_empty_fraction(one) for one in text[1:-1].replace(",", " ").split()]
 
 
 def split_chunks(text: str, separator: str | None) -> list[str]:

@@ -16,6 +16,7 @@ from ragmeter.errors import InputError
 
 _SEPARATORS = ",\t;|"
 _NO_SEPARATOR = "\x1f"
+_HOLDS_A_ROW = re.compile(r"\n[^\t\n]+\t")
 _DECLARED = re.compile(r'"?sep=([^"\r\n])"?[,;\t]*(\r\n|\r|\n)', re.IGNORECASE)  # a first line that Excel obeys
 
 
@@ -73,7 +74,7 @@ def _may_be_unquoted(lines: list[str], separator: str) -> bool:
 
 def _refuse_swallowed_rows(name: str, text: str, separator: str, grid: list[Line]) -> None:
     """With no quoting, a cell that opens with a quote and a later `55"` look like one cell of several lines."""
-    spanning = (number for number, cells in grid for cell in map(str, cells) if "\t" in cell and "\n" in cell)
+    spanning = (number for number, cells in grid for cell in map(str, cells) if _HOLDS_A_ROW.search(cell))
     if separator == "\t" and (row := next(spanning, None)) and _may_be_unquoted(text.split("\n"), separator):
         raise InputError(
             f"{name}, row {row}: a quote opens a cell that takes in whole rows below it. "

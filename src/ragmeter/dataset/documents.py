@@ -17,7 +17,9 @@ _GAP = re.compile(r"[\s,\ufeff\x1e]*")
 # Comments and trailing commas, which hand-written files have. Strings are matched only to be passed over.
 _HANDWRITING = re.compile(r'("[^"\\]*+(?:\\.[^"\\]*+)*+"?)|(?://|#).*|,(?=\s*+[\]}])')
 _WRAPPERS = 3  # how deep a table is looked for
-_HISTORY = {name for rank in FIELDS["history"] for name in rank}  # its turns may be questions and answers too
+_ANSWERS = {name for field in ("reference", "response", "expected_ids") for rank in FIELDS[field] for name in rank}
+# Their items may have a key such as `question` too.
+_LISTS_OF_A_CASE = {name for field in ("history", "retrieved_contexts") for rank in FIELDS[field] for name in rank}
 
 
 def read_json(name: str, text: str, settings: ReadingSettings) -> Table:
@@ -112,7 +114,7 @@ def _from_object(name: str, members: dict[Any, Any], settings: ReadingSettings, 
     if isinstance(names, list) and isinstance(data, list) and all(isinstance(row, list) for row in data):
         return _from_list(name, [names, *data], settings)
     lists = {key: value for key, value in members.items() if isinstance(value, list) and value}
-    if any(plain(str(key)) not in _HISTORY and _holds_questions(value, settings) for key, value in members.items()):
+    if _wraps_questions(members, settings, _WRAPPERS):
         return None
     scalars = [key for key, value in members.items() if not isinstance(value, list | dict)]
     plain_lists = [key for key, value in lists.items() if not _is_records(value)]
@@ -134,14 +136,23 @@ def _from_object(name: str, members: dict[Any, Any], settings: ReadingSettings, 
     return None
 
 
-def _holds_questions(value: Any, settings: ReadingSettings, depth: int = _WRAPPERS) -> bool:
-    """Whether a table of questions is in it. The keys beside such a value are metadata, even one called `prompt`."""
-    if _is_records(value):
-        return fit(_keys(value), settings).has_question
-    if not isinstance(value, dict) or not depth:
+def _wraps_questions(members: dict[Any, Any], settings: ReadingSettings, depth: int) -> bool:
+    """Whether a table of questions is among its values. The keys beside that are metadata, even one called `prompt`."""
+    if not depth or _is_case(members, settings):
         return False
-    members = (member for key, member in value.items() if plain(str(key)) not in _HISTORY)
-    return _has_question_column(value, settings) or any(_holds_questions(one, settings, depth - 1) for one in members)
+    values = [value for key, value in members.items() if plain(str(key)) not in _LISTS_OF_A_CASE]
+    if any(_is_records(value) and fit(_keys(value), settings).has_question for value in values):
+        return True
+    # Questions inside a row, such as its follow-ups, are that row's own.
+    objects = [value for value in values if isinstance(value, dict) and not isinstance(value.get("question"), str)]
+    return not _has_question_column(members, settings) and any(
+        _has_question_column(inner, settings) or _wraps_questions(inner, settings, depth - 1) for inner in objects
+    )
+
+
+def _is_case(members: dict[Any, Any], settings: ReadingSettings) -> bool:
+    texts = [key for key, value in members.items() if isinstance(value, str)]
+    return fit(texts, settings).has_question and any(plain(str(key)) in _ANSWERS for key in members)
 
 
 def _has_question_column(members: dict[Any, Any], settings: ReadingSettings) -> bool:

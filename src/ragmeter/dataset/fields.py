@@ -27,7 +27,8 @@ _ROLES = {"user": "user", "human": "user", "assistant": "assistant", "ai": "assi
 _CHUNK_TEXT = ("text", "page_content", "content", "context", "chunk")
 _CHUNK_ID = ("id", "doc_id", "document_id", "chunk_id")
 _EXCHANGES = (("user", "assistant"), ("question", "answer"), ("human", "ai"))
-_NO_ERROR = {"", "none", "null", "nan", "false", "0", "no"}
+_NO_ERROR = {"", "none", "null", "nan", "false", "0", "no", "n/a", "na", "-", "–", "—"}
+_HISTORY_NAMES = {name for rank in FIELDS["history"] for name in rank}
 
 
 class Question(NamedTuple):
@@ -77,7 +78,10 @@ def spells_texts(cell: JsonValue) -> bool:
 
 def _question(cell: JsonValue) -> Question:
     if isinstance(cell, dict):
-        cell = _inner(cell, "user_input", "messages")
+        earlier = next((turns for key, turns in cell.items() if plain(key) in _HISTORY_NAMES and turns), [])
+        rest = {key: member for key, member in cell.items() if plain(key) not in _HISTORY_NAMES}
+        question = _question(_inner(rest, "user_input", "messages"))
+        return Question(question.text, _history(earlier) + question.history)
     value = unpack(cell)
     if isinstance(value, list) and value and all(isinstance(turn, dict) and "content" in turn for turn in value):
         *history, last = _history(value)

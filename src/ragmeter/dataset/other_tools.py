@@ -111,7 +111,12 @@ def _from_langfuse(table: Table, names: dict[str, str]) -> bool:
 
     # These names are common elsewhere too, and there a reference that is JSON is meant as it stands.
     if {"expectedoutput", "metadata"} <= names.keys():
-        return "status" in names or any(quoted("input")) or all(quoted("expectedoutput"))
+        return (
+            "status" in names
+            or "expectedOutput" in table.columns
+            or any(quoted("input"))
+            or all(quoted("expectedoutput"))
+        )
     return all(quoted("input"))
 
 

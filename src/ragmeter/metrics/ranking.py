@@ -9,6 +9,7 @@ from ragmeter.metrics.context_precision import precisions_at
 from ragmeter.metrics.metric import Metric
 from ragmeter.metrics.settings import ScoringSettings
 from ragmeter.records import Score
+from ragmeter.text import without_empty_fraction
 
 # From the ranks at which expected documents were found, how many were expected, and k.
 Formula = Callable[[Sequence[int], int, int], float]
@@ -36,9 +37,9 @@ def ranking_metric(name: str) -> Metric | None:
     cut = int(parsed[2]) if parsed[2] else None
 
     async def score(evidence: Evidence, _: ScoringSettings) -> Score:
-        expected = set(evidence.case.expected_ids)
+        expected = set(map(without_empty_fraction, evidence.case.expected_ids))
         # Several chunks of one document count once, at the rank of the first.
-        documents = list(dict.fromkeys(evidence.answer.retrieved_ids or ()))[:cut]
+        documents = list(dict.fromkeys(map(without_empty_fraction, evidence.answer.retrieved_ids or ())))[:cut]
         ranks = [rank for rank, document in enumerate(documents, start=1) if document in expected]
         where = f", at these ranks: {', '.join(map(str, ranks))}" if ranks else ""
         reason = f"{len(ranks)} of {len(expected)} expected documents found{where}."
