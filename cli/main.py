@@ -41,7 +41,9 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 for group, commands in _GROUPS.items():
     for command in commands:
         # A trailing underscore keeps a function's name apart from a keyword.
-        app.command(command.__name__.rstrip("_"), rich_help_panel=group)(command)
+        name = command.__name__.rstrip("_")
+        # A query may open with a `--` comment.
+        app.command(name, rich_help_panel=group, context_settings={"ignore_unknown_options": name == "sql"})(command)
 
 
 def _print_version(asked: bool) -> None:

@@ -41,3 +41,16 @@ def test_a_run_is_stored_only_on_request(write_profile, ragmeter):
 def test_bad_input_raises(write_profile):
     with pytest.raises(api.InputError, match="no recorded answer"):
         api.score([{"user_input": "Open?"}], profile=write_profile())
+
+
+def test_a_functions_settings_come_from_the_profile(judge):
+    profile = {"judge": {"base_url": judge.base_url, "model": "rules"}, "sut": {"body": {"word": "open"}}}
+    result = api.score(ROW, metrics=["faithfulness"], profile=profile, system=lambda question, word: f"It is {word}.")
+    assert result.rows[0].response == "It is open."
+    assert api.score(ROW, metrics=["faithfulness"], profile=profile).rows[0].response == ROW["response"]
+
+
+@pytest.mark.parametrize(("expected", "retrieved"), [("[4.0]", "4.0|4.1"), ("4.0", "[4.0, 4.1]"), ("[4.]", ["4"])])
+def test_an_id_matches_itself_however_a_frame_printed_it(expected, retrieved):
+    row = {"user_input": "Why?", "expected_ids": expected, "retrieved_ids": retrieved}
+    assert api.score(row, metrics=["mrr"]).metrics["mrr"].mean == 1

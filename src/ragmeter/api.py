@@ -8,6 +8,7 @@ from typing import Any
 
 from ragmeter.dataset.cases import Dataset, load_dataset
 from ragmeter.errors import CannotMeasure, InputError
+from ragmeter.metrics.overall import OVERALL
 from ragmeter.profile import Profile, amend, load_profile, profile_from
 from ragmeter.records import Row, Score
 from ragmeter.report.flat import row_records
@@ -91,6 +92,8 @@ def assert_quality(
     settings = amend(_settings(profile, system), thresholds=dict(thresholds or {}))
     dataset = _dataset(rows, settings)
     metrics = (*settings.thresholds, *(name for case in dataset.cases for name in case.thresholds))
+    if OVERALL in metrics:  # else it would be made of whichever parts have thresholds too
+        metrics += tuple(name for name in settings.metrics if name in settings.scoring.weights.parts())
     if not metrics:
         raise InputError('There is no threshold to check. Pass some, such as {"faithfulness": 0.8}.')
     with Session(plan_run(settings, Options(metrics=metrics), dataset), Store(), kind="score", save=False) as session:
@@ -102,12 +105,15 @@ def assert_quality(
 
 
 def _settings(profile: ProfileSource, system: Callable[..., Any] | None) -> Profile:
+    """Only `system` is ever asked. A `[sut]` that names no server holds its settings."""
     if isinstance(profile, Mapping):
-        settings = profile_from(profile, "profile", Path.cwd())
+        own = dict(profile.get("sut") or {})
+        settings = profile_from({**profile, "sut": None}, "profile", Path.cwd())
     else:
         settings = load_profile(None if profile is None else Path(profile))
+        own = settings.sut.model_dump(exclude_unset=True) if settings.sut else {}
     recorded = amend(settings, sut=None)
-    return amend(recorded, sut={"function": system}) if system else recorded
+    return amend(recorded, sut=({} if own.get("base_url") else own) | {"function": system}) if system else recorded
 
 
 def _dataset(rows: Rows, settings: Profile) -> Dataset:

@@ -25,6 +25,7 @@ _CREDENTIAL = re.compile("auth|key|token|secret|password|cookie", re.IGNORECASE)
 _CREDENTIAL_PARAMETER = re.compile("(?:api|access|auth)?[-_]?(?:key|token)|secret|password", re.IGNORECASE)
 # A bare `key` in a body is more often part of a search filter.
 _CREDENTIAL_FIELD = re.compile(".*(?:api|access|auth)[-_]?(?:key|token)|token|.*secret|password", re.IGNORECASE)
+_SHORTEST_REAL_KEY = 16
 HIDDEN = "[secret]"
 
 
@@ -152,6 +153,12 @@ class Access(Section):
     def extra_headers(self) -> dict[str, str]:
         hidden = {name: secret(variable, f"the `{name}` header") for name, variable in self.headers_env.items()}
         return self.headers | hidden
+
+    def real_keys(self) -> list[str]:
+        """To remove from answers. Local servers take keys such as `test` or `ollama`, which are also words."""
+        variables = filter(None, (self.api_key_env, *self.headers_env.values()))
+        keys = (os.environ.get(variable, "").strip().rpartition(" ")[2] for variable in variables)
+        return [key for key in keys if len(key) >= _SHORTEST_REAL_KEY]
 
     def redact(self, text: str) -> str:
         """Servers echo keys in their errors, and errors are stored."""

@@ -150,3 +150,7 @@ def test_score_does_not_write_over_its_own_input(ragmeter, write_profile, judge)
     before = answers.read_bytes()
     ran = ragmeter("score", answers, "--profile", profile, "--out", answers)
     assert (ran.code, answers.read_bytes(), judge.requests) == (2, before, [])
+
+
+def test_a_query_may_open_with_a_comment(ragmeter, scored):
+    assert ragmeter("sql", "-- one\nSELECT 1 AS one", "--json").json["rows"] == [{"one": 1}]

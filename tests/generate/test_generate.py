@@ -187,3 +187,9 @@ def test_bad_input_is_refused_before_any_call(generate, ragmeter, judge, docs, o
     for words, ran in refusals.items():
         assert (ran.code, words in ran.err) == (2, True), ran.err
     assert judge.chat_calls == 0
+
+
+def test_a_placeholder_key_is_not_blanked_out_of_the_questions(generate, out, monkeypatch):
+    monkeypatch.setenv("KEY", "item")
+    generate(2, more='api_key_env = "KEY"')
+    assert [" item " in case.user_input for case in load_dataset(out).cases] == [True, True]

@@ -74,3 +74,14 @@ def test_under_pytest_a_miss_fails_with_its_claims_and_a_failed_judge_is_an_erro
     assert "1 failed, 1 passed, 1 error" in out
     assert "- It sings ]]><b>\\x1b. (absent" in out
     assert outcomes(tmp_path / "junit.xml") == {"test_good": [], "test_half": ["failure"], "test_unjudged": ["error"]}
+
+
+def test_a_threshold_on_one_part_does_not_change_what_overall_is_made_of(write_profile):
+    wrong = GOOD | {"reference": "The gate is shut for repairs."}
+    with pytest.raises(AssertionError, match="overall is 0"):
+        api.assert_quality(wrong, {"overall": 0.8, "faithfulness": 0.9}, profile=write_profile())
+
+
+def test_a_threshold_on_a_metric_that_was_left_out_is_said_to_be_unchecked(write_profile):
+    notes = api.score(GOOD, metrics=["faithfulness"], profile=write_profile(more="[thresholds]\nmrr = 1")).notes
+    assert "Thresholds were not checked for mrr, which this run leaves out." in notes

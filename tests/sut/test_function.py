@@ -3,6 +3,8 @@ import sys
 import threading
 from contextlib import aclosing
 from dataclasses import dataclass
+from typing import NamedTuple
+from uuid import UUID
 
 import pytest
 
@@ -120,3 +122,45 @@ def test_a_function_that_cannot_be_called_is_refused_at_once(tmp_path, function,
     (tmp_path / "broken.py").write_text("1 / 0")
     with pytest.raises(InputError, match=message):
         open_sut(SutSettings.model_validate({"function": function}, context={"folder": tmp_path}))
+
+
+class Hit(NamedTuple):
+    id: str
+    text: str
+
+
+class Slotted:
+    __slots__ = ("id", "text")
+
+    def __init__(self, id, text):
+        self.id, self.text = id, text
+
+
+class Lazy:
+    def __init__(self, *fields):
+        self._fields = fields
+
+    id = property(lambda self: UUID(int=1))
+    text = property(lambda self: self._fields[1])
+
+
+@pytest.mark.parametrize(("kind", "id_"), [(Hit, "A"), (Slotted, "A"), (Lazy, str(UUID(int=1)))])
+def test_a_chunk_of_any_class_is_read_by_its_fields(ask, kind, id_):
+    answer = ask(function=lambda question: {"response": "So.", "contexts": [kind("A", "a")]})
+    assert (answer.retrieved_contexts, answer.retrieved_ids) == (("a",), (id_,))
+
+
+@pytest.mark.parametrize("chunk", [("A", "a"), object()])
+def test_a_chunk_with_no_text_of_its_own_fails_the_row(ask, chunk):
+    assert "where text should be" in ask(function=lambda question: {"response": "So.", "contexts": [chunk]}).error
+
+
+def test_an_async_function_has_one_loop_in_every_run_even_after_it_has_exited(ask):
+    loops = set()
+
+    async def function(question):
+        loops.add(asyncio.get_running_loop())
+        return sys.exit("no") if question == "Exit?" else "So."
+
+    assert [ask(question, function=function).response for question in ("A?", "Exit?", "B?")] == ["So.", "", "So."]
+    assert len(loops) == 1

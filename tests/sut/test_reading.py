@@ -201,6 +201,8 @@ def choice(**fields):
         (choice(message={"content": None, "refusal": "I cannot help."}), "I cannot help."),
         (sse(*(choice(delta={"refusal": piece}) for piece in ("I cannot", " help."))), "I cannot help."),
         (choice(message={"content": None}, finish_reason="content_filter"), ""),
+        (sse(delta(""), choice(message={"content": "Fine."})), "Fine."),
+        (sse(delta([{"type": "thinking"}]), delta("Fine."), delta(None, "stop")), "Fine."),
         (choice(message={"content": "Fine.", "refusal": None}), "Fine."),
         (choice(message={"content": [{"type": "thinking"}, {"type": "text", "text": "Fine."}]}), "Fine."),
     ],
@@ -210,7 +212,15 @@ def test_a_refusal_and_text_in_parts_are_answers(read, reply, response):
     assert (answer.response, answer.error) == (response, None)
 
 
-@pytest.mark.parametrize("fault", [{"finish_reason": "error"}, {"error": {"message": "Provider disconnected"}}])
+@pytest.mark.parametrize(
+    "fault", [{"finish_reason": "error"}, {"finish_reason": "abort"}, {"error": {"message": "Provider disconnected"}}]
+)
 def test_an_error_beside_a_partial_answer_fails_the_row(read, fault):
     assert "reports an error" in read(choice(message={"content": "It is"}, **fault)).error
     assert "reports an error" in read(sse(delta("It is"), choice(delta={}, **fault))).error
+
+
+@pytest.mark.parametrize("rest", [[], [delta("It is r")]])
+def test_the_end_of_a_round_of_tool_calls_is_not_the_end_of_the_stream(read, rest):
+    events = [delta("Let me search. "), delta(None, "tool_calls"), *rest]
+    assert "cut off" in read(Reply(stream=[f"data: {json.dumps(event)}\n\n" for event in events])).error

@@ -15,6 +15,7 @@ from ragmeter.generate.prompts import ANSWERABLE, WRITING, Draft, Kind, as_data,
 from ragmeter.judge.interface import AskClaims, AskSupport, Judge
 from ragmeter.judge.llm.chat import Chat
 from ragmeter.records import Case
+from ragmeter.settings import HIDDEN
 from ragmeter.text import digest
 
 REJECTIONS = {
@@ -94,8 +95,10 @@ class Drafter:
             asked = [draft["question"] for key, draft in drafts.items() if key.startswith(attempt.place)]
             message = {"passages": as_data(attempt.sources), "already_asked": list(filter(None, asked))}
             draft = await self._chat.ask(WRITING[attempt.kind], message, partial(read_draft, attempt.kind))
-            redacted = {name: self._chat.settings.redact(text) for name, text in draft}
-            self._ledger.add("draft", attempt.key, redacted)
+            texts = dict(draft)
+            for key in self._chat.settings.real_keys():
+                texts = {name: text.replace(key, HIDDEN) for name, text in texts.items()}
+            self._ledger.add("draft", attempt.key, texts)
         return Draft.model_validate(drafts[attempt.key])
 
     def _flaw(self, draft: Draft) -> str | None:

@@ -4,7 +4,7 @@ import inspect
 from numbers import Real
 from typing import Any
 
-from ragmeter.functions import in_thread, load_function, source_files
+from ragmeter.functions import in_thread, load_function, on_users_loop, source_files
 from ragmeter.judge.evidence import Evidence
 from ragmeter.metrics.metric import DECLINED, Metric
 from ragmeter.metrics.settings import CustomMetricSettings, ScoringSettings
@@ -41,7 +41,7 @@ def _from_function(name: str, custom: CustomMetricSettings, place: str) -> Metri
             row["retrieved_contexts"] = list(evidence.chunks)
         try:
             result = await in_thread(lambda: function(row))
-            return _as_score(await result if inspect.isawaitable(result) else result)
+            return _as_score(await on_users_loop(result) if inspect.iscoroutine(result) else result)
         except (Exception, SystemExit) as error:
             return Score.failed(encodable(f"The function raised {type(error).__name__}: {shorten(str(error))}"))
 

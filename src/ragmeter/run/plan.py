@@ -32,6 +32,12 @@ class Plan:
     optional_metrics: frozenset[str]
     retrieval_only: bool = False  # the file has no answers, which is not the same as empty ones
 
+    def notes(self) -> list[str]:
+        wanted = {*self.profile.thresholds, *(name for case, _ in self.questions for name in case.thresholds)}
+        unchecked = sorted(wanted - {OVERALL, *(metric.name for metric in self.metrics)})
+        left_out = [f"Thresholds were not checked for {', '.join(unchecked)}, which this run leaves out."]
+        return [*self.dataset.notes, *(left_out if unchecked else ())]
+
 
 def plan_run(profile: Profile, options: Options, dataset: Dataset | None = None) -> Plan:
     if dataset is None:

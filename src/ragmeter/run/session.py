@@ -150,7 +150,7 @@ class Session:
         return [self._rows[position] for position in sorted(self._rows)]
 
     def aggregate(self) -> Summary:
-        notes = [*self.plan.dataset.notes, *self._index_notes, *self.pipeline.notes(), *self.panel.notes()]
+        notes = [*self.plan.notes(), *self._index_notes, *self.pipeline.notes(), *self.panel.notes()]
         summary = summarise(self.rows, self.plan.profile, self.run.provenance.metrics, notes)
         return with_judge_notes(summary, self.store, self.run, self.rows, self.panel.facts())
 

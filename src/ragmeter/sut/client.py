@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import time
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -21,7 +20,6 @@ from ragmeter.text import printable, rough_tokens, shorten
 
 NO_FACTS: Mapping[str, JsonValue] = MappingProxyType({})
 _LONGEST_WAIT = 120.0
-_SHORTEST_REAL_KEY = 16
 
 
 def open_sut(settings: SutSettings, facts: Mapping[str, JsonValue] = NO_FACTS) -> "Sut":
@@ -39,7 +37,7 @@ class Sut:
         self._without_rephrase = kind(settings, facts, settings.without_rephrase) if settings.without_rephrase else None
         self._reader = Reader(settings)
         self._limiter = Limiter(settings)
-        self._keys = _long_secrets(settings)
+        self._keys = settings.real_keys()
         self._last_served = 0.0  # when the latest request that got a reply was sent
         self.url: str | None = self._system.url
         self.control: Case | None = None  # a question that the system is known to answer
@@ -140,13 +138,6 @@ class Sut:
     def _describe(self, failure: BadReply) -> str:
         said = shorten(self._settings.redact(failure.said))
         return printable(f"{failure}: {said}" if said else str(failure))
-
-
-def _long_secrets(settings: SutSettings) -> list[str]:
-    """Local servers take keys such as `test` or `ollama`, and blanking those words would change the scores."""
-    variables = filter(None, (settings.api_key_env, *settings.headers_env.values()))
-    keys = (os.environ.get(variable, "").strip().rpartition(" ")[2] for variable in variables)
-    return [key for key in keys if len(key) >= _SHORTEST_REAL_KEY]
 
 
 def _estimate_tokens(case: Case) -> int:

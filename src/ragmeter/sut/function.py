@@ -5,16 +5,22 @@ import inspect
 import json
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from ragmeter.errors import InputError
-from ragmeter.functions import in_thread, load_function
+from ragmeter.functions import in_thread, load_function, on_users_loop
 from ragmeter.records import Case
 from ragmeter.settings import overlay
 from ragmeter.sut.settings import Override, SutSettings
 from ragmeter.sut.template import case_values, fill
 from ragmeter.sut.wire import BadReply, Document, Event, Stream
+
+_MAY_BE_PROPERTIES = frozenset(
+    {"response", "answer", "retrieved_contexts", "contexts", "retrieved_ids", "rephrased_query"}
+    | {"text", "content", "page_content", "id", "metadata"}
+)
 
 
 class FunctionSystem:
@@ -67,11 +73,15 @@ async def _call(call: Callable[[], Any], started: float) -> Document | Stream:
         result = call()
         return Stream([event(piece) for piece in result], said_done=True) if isinstance(result, Iterator) else result
 
+    async def finish(result: Any) -> Any:
+        result = await result if inspect.isawaitable(result) else result
+        if isinstance(result, AsyncIterator):
+            return Stream([event(piece) async for piece in result], said_done=True)
+        return result
+
     result = call() if inspect.iscoroutinefunction(call) else await in_thread(begin)
-    if inspect.isawaitable(result):
-        result = await result
-    if isinstance(result, AsyncIterator):
-        return Stream([event(piece) async for piece in result], said_done=True)
+    if inspect.isawaitable(result) or isinstance(result, AsyncIterator):
+        result = await on_users_loop(finish(result))
     if isinstance(result, Stream):
         return result
     return Document({"response": result} if isinstance(result, str) else _plain(result))
@@ -79,14 +89,30 @@ async def _call(call: Callable[[], Any], started: float) -> Document | Stream:
 
 def _plain(result: Any) -> Any:
     """Frameworks return their own document classes, which the paths search by their fields."""
+    if result is None or isinstance(result, str | int | float):
+        return json.loads(json.dumps(result))  # drops subclasses, such as enums
+    if isinstance(result, Mapping):
+        return {str(key): _plain(value) for key, value in result.items()}
+    if hasattr(result, "_asdict"):
+        return _plain(result._asdict())
+    if isinstance(result, list | tuple):
+        return [_plain(item) for item in result]
+    if hasattr(result, "tolist"):
+        return _plain(result.tolist())
+    if fields := _fields(result):
+        return _plain(fields)
+    # An address in memory must not pass for a chunk's text.
+    return {} if str(result) == object.__repr__(result) else str(result)
 
-    def fields(value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return dict(value)
-        for method in ("model_dump", "tolist"):
-            if hasattr(value, method):
-                return getattr(value, method)()
+
+def _fields(value: Any) -> dict[str, Any]:
+    if hasattr(value, "model_dump"):
+        fields = dict(value.model_dump())
+    else:
         names = getattr(value, "__dataclass_fields__", None) or getattr(value, "__dict__", ())
-        return {name: getattr(value, name) for name in names if not name.startswith("_")} or str(value)
-
-    return json.loads(json.dumps(result, default=fields, skipkeys=True))
+        fields = {name: getattr(value, name) for name in names if not name.startswith("_")}
+    for name in _MAY_BE_PROPERTIES - fields.keys():
+        with suppress(Exception):
+            if not callable(found := getattr(value, name)):
+                fields[name] = found
+    return fields

@@ -12,6 +12,7 @@ from ragmeter.sut.wire import BadReply, Document, Stream
 from ragmeter.text import count, encodable
 
 _USUAL_CHUNKS = Paths.model_fields["retrieved_contexts"].default
+_BROKEN_OFF = ("error", "abort")
 _KINDS = {dict: "an object", list: "a list", str: "text", bool: "true or false", type(None): "null"}
 
 
@@ -72,8 +73,8 @@ class Reader:
         _check_choice(whole)
         if isinstance(reply, Stream):
             self._check_complete(reply, whole, has_pieces=response is not None)
-        if response is None:
-            response = self._text("response", whole)
+        if not response:  # a stream may open with an empty piece, and end with the whole answer
+            response = whole_text if (whole_text := self._text("response", whole)) is not None else response
         if not response and (refusal := _refusal(reply)) is not None:
             response = refusal
         if response is None:
@@ -108,11 +109,20 @@ class Reader:
     def _check_complete(self, stream: Stream, whole: Any, has_pieces: bool) -> None:
         events = [event.data for event in stream.events]
         needs_end = self._paths["done"].expression and not stream.said_done
-        if needs_end and not any(self._find("done", event) for event in reversed(events)):
+        if needs_end and not self._ends(events):
             reason = f"the stream was cut off: it has no [DONE], and no event matches {self._place('done')}"
             raise BadReply(reason, events[-1] if events else "")
         if not has_pieces and sum(bool(self._find("response", event)) for event in events) > 1:
             raise BadReply(f"the answer comes in pieces, but not at {self._place('delta')}", whole)
+
+    def _ends(self, events: list[Any]) -> bool:
+        """An end that more text follows was that of a round of tool calls."""
+        for event in reversed(events):
+            if done := self._find("done", event):
+                return bool(done != "tool_calls")
+            if self._text("delta", event):
+                break
+        return False
 
     def _chunks(self, whole: Any) -> tuple[str, ...] | None:
         found = self._list("retrieved_contexts", whole)
@@ -152,7 +162,9 @@ class Reader:
             return None
         if found and isinstance(found, list) and all(isinstance(part, dict) and "type" in part for part in found):
             texts: list[Any] = [part.get("text") for part in found if part["type"] in ("text", "output_text")]
-            found = "".join(texts) if texts and all(isinstance(text, str) for text in texts) else found
+            if not texts:
+                return None  # thoughts alone
+            found = "".join(texts) if all(isinstance(text, str) for text in texts) else found
         if not isinstance(found, str):
             raise self._wrong_type(name, found, "text")
         return found
@@ -187,7 +199,7 @@ class Reader:
 def _check_choice(whole: Any) -> None:
     """A gateway whose provider fails halfway sends the partial answer, and the error beside it."""
     match whole:
-        case {"choices": [dict() as choice, *_]} if choice.get("error") or choice.get("finish_reason") == "error":
+        case {"choices": [dict() as choice, *_]} if choice.get("error") or choice.get("finish_reason") in _BROKEN_OFF:
             raise ReportedFailure("the system reports an error", choice.get("error") or choice)
 
 
