@@ -71,7 +71,11 @@ def test_an_export_of_another_judge_is_refused_until_it_is_judged_again(ragmeter
     asked = len(shop.questions)
     refused = ragmeter("gate", "--profile", profile, "--baseline", old)
     assert (refused.code, "different judges" in refused.err, len(shop.questions)) == (2, True, asked)
+    assert ragmeter("import", old, "--profile", profile, "--same-judge").code == 2
+    ragmeter("import", old, "--profile", profile, "--label", "imported")
+    assert "different judges" in ragmeter("gate", "--profile", profile, "--baseline", "imported").err
     evaluate(profile, label="new")
+    assert ragmeter("compare", "imported", "new").code == 2
     ragmeter("export", "new", "--out", new)
     assert [ragmeter("compare", *sides).code for sides in [(old, new), (old, "new"), ("new", old)]] == [2, 2, 2]
     (tmp_path / "printed.json").write_text(ragmeter("score", old, "--profile", profile, "--out", again, "--json").out)
@@ -166,13 +170,13 @@ def both_ways(ragmeter, tmp_path, *flags):
 @pytest.mark.parametrize("lower", [False, True])
 def test_declining_is_no_gain_in_a_metric_of_ones_own(ragmeter, write_profile, shop, tmp_path, lower):
     own = own_metric(tmp_path, "brief", f"(len(row['response']) < 15) != {lower}", f"lower_is_better = {lower}".lower())
-    profile, shop.misses = write_profile(golden(30), shop, more=own), ()
+    profile, shop.misses = write_profile(golden(30), shop, more=f"{own}\n[gate]\nguardrails = []"), ()
     evaluate(profile, label="old")
     shop.declines = HARD
     evaluate(profile, label="new")
-    for found in both_ways(ragmeter, tmp_path, "--metric", "brief"):
-        assert found["metrics"]["brief"]["ties"] == 30
-        assert any("brief was better on 12 questions that the candidate declined" in note for note in found["notes"])
+    for found in both_ways(ragmeter, tmp_path, "--metric", "brief", "--profile", profile):
+        assert (found["metrics"]["brief"]["wins"], found["verdict"]) == (12, "inconclusive")
+        assert "declined" in found["reason"]
 
 
 def test_an_export_knows_that_lower_is_better(ragmeter, write_profile, shop, tmp_path):
@@ -210,3 +214,18 @@ def test_the_json_of_a_compared_run_is_a_result_file(ragmeter, profile, shop, tm
     ragmeter("compare", "base", "new")
     (tmp_path / "new.json").write_text(ragmeter("show", "new", "--json").out)
     assert ragmeter("compare", "base", tmp_path / "new.json").code == 0
+
+
+def test_an_earlier_judges_scores_do_not_outlive_judging_again(ragmeter, profile, tmp_path):
+    evaluate(profile, label="wide", metrics=("faithfulness", "noise_sensitivity", "mrr"))
+    ragmeter("export", "wide", "--out", tmp_path / "old.csv")
+    again = tmp_path / "again.csv"
+    ragmeter("score", tmp_path / "old.csv", "--profile", profile, "--metrics", "faithfulness,mrr", "--out", again)
+    assert set(ragmeter("compare", again, again, "--json").json["metrics"]) == {"overall", "faithfulness", "mrr"}
+
+
+def test_a_gate_with_no_primary_is_refused_before_any_question(ragmeter, write_profile, shop):
+    profile = write_profile(golden(5), shop, top='metrics = ["mrr", "ndcg@5"]')
+    evaluate(profile, label="base")
+    refused = ragmeter("gate", "--profile", profile, "--baseline", "base")
+    assert (refused.code, "under [gate]" in " ".join(refused.err.split()), len(shop.questions)) == (2, True, 5)

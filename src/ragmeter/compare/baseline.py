@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ragmeter.compare.comparison import compare_many
+from ragmeter.compare.comparison import compare_many, only_primary
 from ragmeter.compare.pairing import match_questions
 from ragmeter.compare.records import Comparison
 from ragmeter.compare.rejudging import planned_provenance, rejudge
@@ -39,8 +39,8 @@ def prepare_baseline(name: str, plan: Plan, store: Store, *, judge_again: bool =
         return rejudge(base.run, plan.profile, store, plan.options.metrics).run_id
     if base.run:
         require_same_yardstick(base.run, planned)
-    else:
-        require_same_stamps(base.name, base.stamps, stamps_of_run(planned))
+    if not base.measured_here:
+        require_same_stamps(f"{base.name} and this run", base.stamps, stamps_of_run(planned))
     primary = plan.profile.gate.metric
     if primary not in (None, OVERALL, *base.metrics) or not planned.metrics.keys() & base.metrics:
         raise InputError(f"The baseline {base.name} has no scores for {primary or 'these metrics'}. Choose another.")
@@ -52,6 +52,8 @@ def require_gate_metrics(plan: Plan) -> None:
     for name in (gate.metric or OVERALL, *(gate.guardrails or ()), *gate.floors):
         if name not in scored:
             raise InputError(f"[gate] names `{name}`, which this run does not score. {suggestion(name, scored)}")
+    if gate.metric is None and not plan.profile.scoring.weights.parts().keys() & scored:
+        only_primary(scored[1:], [metric.name for metric in plan.metrics if metric.lower_is_better])
 
 
 def baseline_for(plan: Plan, store: Store) -> str | None:

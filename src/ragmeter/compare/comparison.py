@@ -1,6 +1,6 @@
 """Compares candidates with a base: the figures, then the verdict."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from ragmeter.compare.stamps import require_same_stamps
 from ragmeter.compare.yardstick import require_same_yardstick
 from ragmeter.dataset.names import known_metric
 from ragmeter.errors import InputError
+from ragmeter.metrics.catalog import built_in
 from ragmeter.metrics.overall import OVERALL
 from ragmeter.metrics.rephrase_fidelity import REPHRASE_FIDELITY
 from ragmeter.metrics.settings import ScoringSettings, Weights
@@ -53,7 +54,7 @@ def compare_many(
         coverage = {name: _coverage(name, paired.pairs[name], deciding, rule) for name in deciding}
         evidence.append(Evidence({name: found[name] for name in deciding if name in found}, coverage))
     return [
-        _comparison(paired, found, _overruled(decision, paired, gate), rule, gate, scoring)
+        _comparison(paired, found, _overruled(decision, paired, rule, gate), rule, gate, scoring)
         for paired, found, decision in zip(everyone, differences, decide_among(evidence, rule), strict=True)
     ]
 
@@ -61,8 +62,8 @@ def compare_many(
 def _pair(base: Side, candidate: Side, scoring: ScoringSettings) -> _Paired:
     if base.run and candidate.run:
         require_same_yardstick(base.run, candidate.run.provenance)
-    else:
-        require_same_stamps(base.name, base.stamps, candidate.stamps)
+    if not (base.measured_here and candidate.measured_here):
+        require_same_stamps(f"{base.name} and {candidate.name}", base.stamps, candidate.stamps)
     shared = [name for name in candidate.metrics if name in base.metrics]
     if not shared:
         raise InputError(
@@ -70,7 +71,7 @@ def _pair(base: Side, candidate: Side, scoring: ScoringSettings) -> _Paired:
             "no metric is in both. Give the same metric the same name."
         )
     # A run and its export know which way its metrics run, and another file can only guess.
-    declared = [side for side in (base, candidate) if side.measured_here or (side.stamps and not side.run)]
+    declared = [side for side in (base, candidate) if side.measured_here or side.stamps]
     lower = frozenset[str]().union(*(side.lower_is_better for side in declared or (base, candidate)))
     notes = [
         *base.notes,
@@ -95,11 +96,6 @@ def _pair(base: Side, candidate: Side, scoring: ScoringSettings) -> _Paired:
         )
     pairs, unscored = pair_scores(matches, {name: float(name in lower) for name in shared}, weights.keys())
     pairs = {name: paired for name, paired in pairs.items() if paired.eligible}
-    notes += [
-        f"{name} was better on {count(paired.dodged, 'question')} that the candidate declined. Those count as ties."
-        for name, paired in pairs.items()
-        if paired.dodged
-    ]
     return _Paired(base, candidate, pairs, lower, unmatched + unscored, notes)
 
 
@@ -160,9 +156,18 @@ def _primary(everyone: Sequence[_Paired], gate: GateSettings) -> str:
             raise InputError(f"The two sides have no scores for `{name}` to compare. {suggestion(name, shared)}")
     if asked or OVERALL in shared:
         return asked or OVERALL
-    rising = [name for name in shared if name not in everyone[0].lower_is_better]
-    if len(choices := [name for name in shared if name in Weights.model_fields] or rising or shared) > 1:
-        raise InputError(f"There is no overall score. Name the primary with --metric: {', '.join(shared)}.")
+    return only_primary(shared, everyone[0].lower_is_better)
+
+
+def only_primary(metrics: Sequence[str], lower: Collection[str]) -> str:
+    """The primary where there is no overall score, if only one metric could be meant."""
+    chosen = [name for name in metrics if name != REPHRASE_FIDELITY.name] or metrics
+    rising = [name for name in chosen if name not in lower]
+    if len(choices := [name for name in chosen if name in Weights.model_fields] or rising or chosen) > 1:
+        raise InputError(
+            "There is no overall score. Name the primary with `metric` under [gate], or with --metric in `compare`: "
+            f"{', '.join(chosen)}."
+        )
     return choices[0]
 
 
@@ -190,7 +195,7 @@ def _differences(paired: _Paired, gate: GateSettings) -> dict[str, Difference]:
     }
 
 
-def _overruled(decision: Decision, paired: _Paired, gate: GateSettings) -> Decision:
+def _overruled(decision: Decision, paired: _Paired, rule: Rule, gate: GateSettings) -> Decision:
     """What holds whatever the base did."""
     candidate = paired.candidate
     for name, floor in gate.floors.items():
@@ -205,7 +210,24 @@ def _overruled(decision: Decision, paired: _Paired, gate: GateSettings) -> Decis
     before, now = (_failures(side) / len(side.attempts) for side in (paired.base, candidate))
     if decision.verdict == "ship" and now > max(before, 1 - COVERAGE_FLOOR) + TIE:
         return Decision("inconclusive", f"The candidate failed on {now:.0%} of its rows, and the base on {before:.0%}.")
+    if decision.verdict == "ship" and rule.policy == "improve" and _won_by_declining(paired, rule):
+        return Decision("inconclusive", f"{rule.primary} is better only on account of questions that were declined.")
     return decision
+
+
+def _won_by_declining(paired: _Paired, rule: Rule) -> bool:
+    """A refusal is brief and harmless. Built-in metrics allow for that, and a user's own may not."""
+    pairs, lower = paired.pairs[rule.primary], rule.primary in paired.lower_is_better
+    if rule.primary == OVERALL or built_in(rule.primary):
+        return False
+    earned = [
+        before if more * (before - after if lower else after - before) > 0 else after
+        for before, after, more in zip(pairs.base, pairs.candidate, pairs.more_declined, strict=True)
+    ]
+    if earned == pairs.candidate:
+        return False
+    rest = paired_difference(pairs.base, earned, pairs.groups, lower_is_better=lower, alpha=rule.alpha)
+    return not (rest.p_value < rule.alpha and rest.gain_interval[0] > 0)
 
 
 def _own_mean(side: Side, metric: str, worst: float) -> float | None:

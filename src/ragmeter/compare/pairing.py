@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 from ragmeter.compare.records import Unpaired
 from ragmeter.compare.sides import Question, Side, questions_of
-from ragmeter.metrics.catalog import built_in
 from ragmeter.metrics.overall import OVERALL
 from ragmeter.records import Case
 
@@ -22,7 +21,7 @@ class Pairs:
     candidate: list[float] = field(default_factory=list)
     eligible: int = 0
     one_sided: int = 0  # of those, where it applies to one side's answer only
-    dodged: int = 0  # pairs whose gain was taken away, since the candidate declined
+    more_declined: list[float] = field(default_factory=list)  # the candidate's share of refusals, less the base's
 
     @property
     def coverage(self) -> float:
@@ -88,7 +87,7 @@ def pair_scores(
     for base, candidate in matches:
         case = _described(base.case, candidate.case)
         reasons = defaultdict(list)
-        dodges = case.answerable and _declined_share(candidate) > _declined_share(base)
+        more_declined = _declined_share(candidate) - _declined_share(base) if case.answerable else 0.0
         for name, paired in pairs.items():
             before, after = _mean(base, name, worst[name]), _mean(candidate, name, worst[name])
             if before == after == _NOT_APPLICABLE:
@@ -102,9 +101,7 @@ def pair_scores(
             elif name == OVERALL and len(_parts(base, parts) | _parts(candidate, parts)) > 1:
                 reasons["Its overall scores rest on different metrics."].append(name)
             else:
-                # A refusal is brief and harmless. Built-in metrics allow for that, and a user's own may not.
-                if dodges and abs(after - worst[name]) > abs(before - worst[name]) and _is_own(name):
-                    after, paired.dodged = before, paired.dodged + 1
+                paired.more_declined.append(more_declined)
                 paired.cases.append(case)
                 paired.base.append(before)
                 paired.candidate.append(after)
@@ -131,10 +128,6 @@ def _mean(question: Question, metric: str, worst: float) -> float | str:
 
 def _declined_share(question: Question) -> float:
     return sum(attempt.declined for attempt in question.attempts) / len(question.attempts)
-
-
-def _is_own(metric: str) -> bool:
-    return metric != OVERALL and not built_in(metric)
 
 
 def _parts(question: Question, parts: Collection[str]) -> set[frozenset[str]]:

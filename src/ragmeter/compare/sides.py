@@ -24,8 +24,8 @@ from ragmeter.store.store import Store
 
 _CASES = """
 SELECT position, error IS NOT NULL AS system_failed, declined, case_id AS id, user_input, "references", expected_ids,
-    category, "group", history, answerable
-FROM stored.answers WHERE run_id = ? ORDER BY position
+    category, "group", history, answerable, CASE WHEN $2 THEN extra ELSE '{}'::JSON END AS extra
+FROM stored.answers WHERE run_id = $1 ORDER BY position
 """
 _SCORES = "SELECT position, metric, value FROM stored.scores WHERE run_id = ? AND status != 'not_applicable'"
 
@@ -57,7 +57,8 @@ class Side:
 
     @property
     def stamps(self) -> Stamps:
-        return stamps_of_run(self.run.provenance) if self.run else stamps_of_file(one.case for one in self.attempts)
+        own = stamps_of_run(self.run.provenance) if self.run else frozenset()
+        return own or stamps_of_file(attempt.case for attempt in self.attempts)
 
 
 @dataclass
@@ -140,7 +141,7 @@ def run_side(db: Database, run: Run) -> Side:
     for position, metric, value in db.execute(_SCORES, [run.run_id]).fetchall():
         values[position][metric] = value
     attempts = []
-    for record in select(db, _CASES, run.run_id):
+    for record in select(db, _CASES, run.run_id, run.kind == "import"):  # an import keeps its file's stamps
         position, system_failed, declined = (record.pop(key) for key in ("position", "system_failed", "declined"))
         attempts.append(Attempt(Case.model_validate(record), system_failed, values[position], bool(declined)))
     metrics = run.provenance.metrics

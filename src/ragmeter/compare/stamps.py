@@ -53,11 +53,11 @@ def stated_directions(stamps: Stamps) -> dict[str, bool]:
     return {metric: digested.endswith(_LOWER_IS_BETTER) for metric, digested in stamps}
 
 
-def require_same_stamps(base_name: str, base: Stamps, candidate: Stamps) -> None:
+def require_same_stamps(both: str, base: Stamps, candidate: Stamps) -> None:
     shared = dict(base).keys() & dict(candidate).keys()
     if differing := sorted({metric for metric, _ in base ^ candidate if metric in shared}):
         raise InputError(
-            f"{base_name} and the candidate were scored with different judges, prompts, weights or metric versions "
+            f"The scores of {both} come from different judges, prompts, weights or metric versions "
             f"({', '.join(differing)}), so a difference would not be the system's. Judge a file's answers again with "
             f"`ragmeter score FILE --profile P --out NEW_FILE`. If only a name has changed, delete the file's column "
             f"`{_COLUMN}`."

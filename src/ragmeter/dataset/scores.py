@@ -92,7 +92,9 @@ def find_scores(table: Table, columns: list[str], scale: Scale | None, named: Co
             metric = None  # the file has ragmeter's own name too
         status, reason = (by_name.get(plain(column) + part) for part in ("status", "reason"))
         stated = _has_statuses(table, status)
-        if from_ragmeter and not stated and known_metric(column.removeprefix("original_")):
+        if from_ragmeter and (
+            column.startswith("original_") if stated else known_metric(column.removeprefix("original_"))
+        ):
             left_out[column] = "it came with the file that ragmeter scored"
             continue
         try:

@@ -21,8 +21,11 @@ def _row_record(run_id: str, stamps: Stamps, row: Row) -> dict[str, JsonValue]:
     for name, score in row.scores.items():
         record |= {name: score.value, f"{name}_status": score.status, f"{name}_reason": score.reason}
     record |= {"trace_id": row.trace_id} | stamp_field(stamps, row)
-    # The file that was scored may have columns of the same names, such as another tool's scores.
-    return record | {f"original_{name}" if name in record else name: value for name, value in row.case.extra.items()}
+    # The file that was scored may have columns of the same names, and an earlier export has further scores.
+    extra = row.case.extra
+    earlier = [name for name in extra if extra.get(f"{name}_status") == "scored" and not name.startswith("original_")]
+    taken = {*record, *(name + part for name in earlier for part in ("", "_status", "_reason"))}
+    return record | {f"original_{name}" if name in taken else name: value for name, value in extra.items()}
 
 
 def means_record(run: Run) -> dict[str, JsonValue]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from ragmeter.compare.rejudging import planned_provenance
 from ragmeter.compare.sides import directions, lower_is_better
+from ragmeter.compare.stamps import require_same_stamps, stamps_of_file, stamps_of_run
 from ragmeter.dataset.cases import Dataset
 from ragmeter.dataset.results import Results
 from ragmeter.dataset.series import Series
@@ -46,6 +47,9 @@ class Importer:
             seen[case.id] += 1
         dataset = Dataset(results.name, tuple(row.case for row in rows), (), {}, ())
         provenance = self._provenance(results.name, dataset.hash, directions(results, self.profile))
+        require_same_stamps(
+            f"{results.name} and this profile", stamps_of_file(dataset.cases), stamps_of_run(provenance)
+        )
         content = [results.name, self.label, [row.model_dump(mode="json") for row in rows], monitored_as_of]
         summary = summarise(rows, self.profile, provenance.metrics, results.notes)
         run_id, monitored = self._run_id(content), monitored_as_of is not None
