@@ -286,7 +286,13 @@ def test_a_tsv_cell_may_hold_an_indented_line(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "cells", [{"user_input": {"question": "Why?", "chat_history": HISTORY}}, {"history": str(np.array(HISTORY))}]
+    "cells",
+    [
+        {"user_input": {"question": "Why?", "chat_history": HISTORY}},
+        {"user_input": {"args": ["Why?"], "kwargs": {"history": HISTORY}}},
+        {"user_input": {"args": [], "kwargs": {"question": "Why?", "history": HISTORY}}},
+        {"history": str(np.array(HISTORY))},
+    ],
 )
 def test_a_history_is_found_inside_the_input_and_as_numpy_prints_it(cells):
     assert (case(**cells).user_input, case(**cells).history) == ("Why?", case(history=HISTORY).history)

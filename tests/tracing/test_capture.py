@@ -42,6 +42,7 @@ def search(number):
 @pytest.fixture
 def captured(write_profile, langfuse, monkeypatch):
     monkeypatch.setattr("ragmeter.tracing.capture._FIRST_PAUSE", 0.02)
+    monkeypatch.setattr("ragmeter.tracing.capture._SETTLE", 0)
 
     def run(traces, names='retrieval = "search"', rows=3, wait=60):
         with Silent(langfuse, traces) as system:
@@ -105,3 +106,25 @@ def test_several_searches_make_one_list_also_on_a_server_that_refuses_the_filter
         lambda _: [("search", search(n)[1] | {"key": str(at)}) for at, n in enumerate((0, 1, 0))], rows=1
     )
     assert (row.answer.retrieved_contexts, row.answer.retrieved_ids) == ((fact(0), fact(1)), ("doc-0", "doc-1"))
+
+
+def test_a_search_that_is_ingested_later_than_the_first_is_waited_for(captured, langfuse, monkeypatch):
+    def hide_the_second_once(request):
+        looks.append(request)
+        if len(looks) == 1:
+            held.append(langfuse.observations.pop())
+        elif held:
+            langfuse.observations.append(held.pop())
+
+    looks, held, langfuse.fault = [], [], hide_the_second_once
+    monkeypatch.setattr("ragmeter.tracing.capture._SETTLE", 0.5)
+    summary, [row] = captured(lambda _: [("search", search(n)[1] | {"key": str(n)}) for n in (1, 0)], rows=1)
+    assert set(row.answer.retrieved_ids) == {"doc-0", "doc-1"}
+    assert not any("Capture" in note for note in summary.notes)
+
+
+@pytest.mark.parametrize("key", ["rewritten_query", "standalone_question"])
+def test_the_rephrase_is_told_from_the_question_beside_it(captured, key):
+    output = json.dumps({"query": "What is the price of item 0", key: "banana bread"})
+    _, [row] = captured(lambda number: [("rewrite", {"output": output})], 'rephrase = "rewrite"', rows=1)
+    assert row.answer.rephrased_query == "banana bread"

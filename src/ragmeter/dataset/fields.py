@@ -77,6 +77,11 @@ def spells_texts(cell: JsonValue) -> bool:
 
 
 def _question(cell: JsonValue) -> Question:
+    match cell:  # the input of a function that Langfuse traced
+        case {"args": [str() | dict() as first, *_], "kwargs": dict() as named}:
+            cell = named | (first if isinstance(first, dict) else {"user_input": first})
+        case {"args": [], "kwargs": dict() as named}:
+            cell = named
     if isinstance(cell, dict):
         earlier = next((turns for key, turns in cell.items() if plain(key) in _HISTORY_NAMES and turns), [])
         rest = {key: member for key, member in cell.items() if plain(key) not in _HISTORY_NAMES}

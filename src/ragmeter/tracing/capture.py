@@ -2,9 +2,12 @@
 
 import asyncio
 import json
+import re
+import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from ragmeter.metrics.metric import Input
@@ -16,10 +19,25 @@ from ragmeter.tracing.api import Api, LangfuseError, Object
 from ragmeter.tracing.settings import CaptureSettings, LangfuseSettings
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 4.0  # seconds
+_SETTLE = 5.0  # seconds without news, after which no further search is expected: exporters flush that often
 _LOOKS_AT_ONCE = 4
 _CUT_AT = 200  # Langfuse shortens metadata values to this, unless they are asked for by name
 _KEYS_IN_A_URL = 4000  # characters
-_QUERY_KEYS = ("rephrased_query", "query", "question", "content", "text", "output")
+_REPHRASED = re.compile("rephras|rewrit|standalone|condensed|search_?quer", re.IGNORECASE)
+_QUERY_KEYS = ("query", "question", "content", "text", "output")
+
+
+@dataclass(frozen=True)
+class _Seen:
+    """An answer with what its trace has shown so far."""
+
+    answer: Answer
+    enough: bool
+    since: float = field(default_factory=time.monotonic, compare=False)
+
+    def is_final(self, reply: Answer) -> bool:
+        more_chunks_may_come = self.answer.retrieved_contexts != reply.retrieved_contexts
+        return self.enough and (not more_chunks_may_come or time.monotonic() - self.since >= _SETTLE)
 
 
 class Capture:
@@ -35,15 +53,17 @@ class Capture:
 
     async def complete(self, answers: Mapping[str, Answer]) -> dict[str, Answer]:
         """The answers of a batch, by trace id, with whatever arrives in time."""
-        completed = dict(answers)
         waiting = {trace for trace, answer in answers.items() if answer.error is None and self._lacks(answer)}
+        seen = {trace: _Seen(answers[trace], enough=False) for trace in waiting}
         pause = _FIRST_PAUSE
         with suppress(TimeoutError):
             async with asyncio.timeout(self._names.wait):
                 while waiting:
                     try:
                         async with self._looks:
-                            await self._look(waiting, completed)
+                            looked = await self._look(waiting, answers)
+                        seen |= {trace: now for trace, now in looked.items() if now != seen[trace]}
+                        waiting -= {trace for trace in waiting if seen[trace].is_final(answers[trace])}
                     except LangfuseError as error:
                         self._problem = str(error)
                         if error.unsupported or error.status == 401:
@@ -52,8 +72,8 @@ class Capture:
                     if waiting:
                         await asyncio.sleep(pause)
                         pause = min(2 * pause, _LONGEST_PAUSE)
-        self._missed += len(waiting)
-        return completed
+        self._missed += sum(not each.enough for each in seen.values())
+        return {**answers, **{trace: each.answer for trace, each in seen.items()}}
 
     async def score(self, answer: Answer, scoring: Callable[[IsExposed], Awaitable[Score]], shown: IsExposed) -> Score:
         """Chunks that never arrived are unknown, not absent, so they never score as an empty retrieval.
@@ -87,12 +107,13 @@ class Capture:
         chunks = self._names.retrieval and answer.retrieved_contexts is None
         return bool(chunks) or answer.rephrased_query is None
 
-    async def _look(self, waiting: set[str], answers: dict[str, Answer]) -> None:
+    async def _look(self, waiting: set[str], answers: Mapping[str, Answer]) -> dict[str, _Seen]:
         names = self._names
         # In this order: a rephrase ends before its retrieval, so once that shows, a missing rephrase was skipped.
         retrievals = await self._observations(waiting, names.retrieval)
         rephrases = await self._observations(waiting, names.rephrase)
-        for trace in list(waiting):
+        seen = {}
+        for trace in waiting:
             found = _retrieval(retrievals[trace])
             queries = [query for each in rephrases[trace] if (query := _query(each.get("output")))]
             query = queries[-1] if queries else found.query if found and not names.rephrase else None
@@ -100,9 +121,9 @@ class Capture:
             changes: dict[str, Any] = {"rephrased_query": answer.rephrased_query or query}
             if found and answer.retrieved_contexts is None:
                 changes |= {"retrieved_contexts": found.chunks, "retrieved_ids": answer.retrieved_ids or found.ids}
-            answers[trace] = answer.model_copy(update=changes)
-            if found or not self._lacks(answers[trace]):
-                waiting.remove(trace)
+            answer = answer.model_copy(update=changes)
+            seen[trace] = _Seen(answer, enough=bool(found) or not self._lacks(answer))
+        return seen
 
     async def _observations(self, traces: set[str], name: str | None) -> dict[str, list[Object]]:
         """By trace, oldest first."""
@@ -160,6 +181,8 @@ def _query(output: Any) -> str | None:
         case [first, *_]:
             return _query(first)
         case dict():
-            keys = [key for key in _QUERY_KEYS if key in output] or (list(output) if len(output) == 1 else [])
+            # The original question may stand beside its rephrase.
+            keys = [key for key in output if _REPHRASED.search(key) and isinstance(output[key], str | list)]
+            keys += [key for key in _QUERY_KEYS if key in output] or (list(output) if len(output) == 1 else [])
             return _query(output[keys[0]]) if keys else None
     return None
