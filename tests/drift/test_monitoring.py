@@ -75,7 +75,26 @@ def test_experiments_and_runs_under_the_coverage_floor_stay_out(profile, shop):
     shop.errors = [1]
     report = night(profile)
     assert (report.alarm, report.runs) == (False, 14)
-    assert "state before it" in report.notes[-1]
+    assert "state before the latest" in report.message
+
+
+def test_no_drift_says_how_few_questions_an_edit_left_to_test(profile, shop):
+    cases = golden(12)
+    for case in cases[:9]:
+        case["expected_ids"].append("faq")
+    profile.with_suffix(".jsonl").write_text("".join(json.dumps(case) + "\n" for case in cases))
+    shop.misses = range(9)
+    report = night(profile)
+    assert (report.metrics["overall"].tested, report.metrics["overall"].untested) == (3, 9)
+    assert report.message.startswith("No drift. Only 3 of 12 questions were tested")
+
+
+def test_no_drift_says_that_failed_rows_were_not_tested(write_profile, shop):
+    path = write_profile(golden(20), shop)
+    copy_back(evaluate(path, monitor=True), 13)
+    assert night(path).message == "No drift."
+    shop.errors = [1]
+    assert night(path).message == "No drift. 1 row failed in the latest run, and went untested."
 
 
 def test_another_judge_starts_a_baseline_and_going_back_resumes_the_old(profile, shop):

@@ -4,6 +4,8 @@ from ragmeter.metrics.diagnosis import diagnose, leading_cause
 from ragmeter.metrics.overall import overall_score
 from ragmeter.metrics.settings import Weights
 from ragmeter.records import Answer, Case, Row, Score, Verdict
+from ragmeter.report.wording import diagnosis_sentence
+from ragmeter.run.records import MetricSummary, Summary
 
 
 def row(correctness=1, recall=1, relevancy=1, faithfulness=1, *, others=(), answerable=True, **fields):
@@ -73,3 +75,27 @@ def test_the_leading_cause_is_the_commonest_fault_and_then_the_earliest():
 def test_parts_that_all_reach_a_mark_give_an_overall_that_reaches_it(mark):
     scored = row(mark, mark, None, mark)
     assert overall_score(scored.case, scored.answer, scored.scores, Weights()).value == mark
+
+
+@pytest.mark.parametrize(
+    ("scores", "cause"),
+    [
+        ({"mrr": 0}, "retrieval_missed"),
+        ({"precision@5": 0}, "retrieval_missed"),
+        ({"ndcg@5": 0.39}, "noisy_ranking"),
+        ({"precision@5": 0.2, "mrr": 1}, "healthy"),
+        ({"mrr": 0.2, "recall@5": 1}, "healthy"),
+    ],
+)
+def test_ranking_metrics_alone_tell_a_miss(scores, cause):
+    assert diagnose(row(None, None, None, None, others=scores), 0.5) == cause
+
+
+def test_a_summary_claims_neither_health_nor_failures_that_it_did_not_see():
+    def sentence(metric, **diagnosis):
+        metrics = {metric: MetricSummary(mean=0, scored=5)}
+        floors = {"coverage": 1, "coverage_floor": 0.95, "pass_mark": 0.5}
+        return diagnosis_sentence(Summary(row_count=60, metrics=metrics, diagnosis=diagnosis, **floors))
+
+    assert sentence("tone", healthy=60) == "No metric was scored that tells which stage is at fault."
+    assert "retrieval_missed" in sentence("recall@2", unmeasured=55, retrieval_missed=5)

@@ -8,7 +8,8 @@ from ragmeter.calibration.records import JudgeStanding
 from ragmeter.compare.records import Comparison, Contender
 from ragmeter.drift.records import DriftReport, MetricDrift, Point
 from ragmeter.report.dossier import Dossier
-from ragmeter.report.findings import mend_first, stages, statements
+from ragmeter.report.findings import stages, statements
+from ragmeter.report.wording import mend_first
 from ragmeter.run.records import MetricSummary, MetricVersion, Provenance, Run, Summary
 
 NOW = datetime(2026, 3, 4, tzinfo=UTC)

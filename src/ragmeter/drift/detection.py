@@ -13,6 +13,7 @@ from ragmeter.drift.hidden import Hidden, hidden_metrics, hiding_sentences
 from ragmeter.drift.history import (
     History,
     QuestionScores,
+    count_scored_questions,
     parts_of_overall,
     read_history,
     read_question_scores,
@@ -43,6 +44,7 @@ class _Watched:
     points: Sequence[Point]
     lower_is_better: bool
     hidden: Hidden | None = None
+    scored: int = 0  # questions in the latest run
 
 
 def drift_in_file(series: Series, profile: Profile) -> DriftReport:
@@ -69,11 +71,12 @@ def drift_in_store(store: Store, profile: Profile) -> DriftReport:
         hidden = hidden_metrics(db, history)
         names = _names_to_watch(history.runs[-1], hidden, profile) if history.runs else []
         scores = read_question_scores(db, history.runs, names)
+        scored = count_scored_questions(db, history.runs[-1]) if history.runs else {}
     watched, restarts, points = {}, defaultdict(list), history.points
     for name in names:
         places, restart = history.comparable(name)
         found = _watch(history, scores, name, places, settings, [points[place] for place in places])
-        watched[name] = replace(found, hidden=hidden.get(name))
+        watched[name] = replace(found, hidden=hidden.get(name), scored=scored.get(name, 0))
         if restart and places:
             restarts[points[places[0]], restart].append(name)
     notes = [
@@ -84,6 +87,7 @@ def drift_in_store(store: Store, profile: Profile) -> DriftReport:
     if history.runs and not names:
         message = f"Nothing was tested: the latest run has no scores for {', '.join(settings.metrics) or 'any metric'}."
         report = report.model_copy(update={"message": message})
+    report = report.model_copy(update={"message": " ".join([report.message, *_blind_spots(report, history)])})
     if report.since:
         with store.reading() as db:
             changes = tuple(suspects(db, history.runs[report.since.number - 2], history.runs[-1]))
@@ -134,11 +138,26 @@ def _questions_recur(runs: Sequence[Run], table: Floats, metric: str) -> bool:
     return bool(2 * regulars * (repeats if isinstance(repeats, int) else 1) >= summary_of(runs[0], metric).scored)
 
 
+def _blind_spots(report: DriftReport, history: History) -> Iterator[str]:
+    """They stand in the message, since a bare "No drift" would claim more than was tested."""
+    if not (history.runs and history.latest):
+        return
+    if history.latest is not history.runs[-1]:
+        yield f"That is the state before the latest monitored run, {history.latest.run_id}, which was left out."
+        return
+    most = max(report.metrics.values(), key=lambda metric: metric.untested or 0, default=None)
+    if most and most.untested and most.tested and not most.runs_needed:
+        yield (
+            f"Only {most.tested:,} of {most.tested + most.untested:,} questions were tested: "
+            f"a new or changed one counts after {WARM_UP} runs."
+        )
+    if failed := max((summary_of(history.latest, name).failed for name in report.metrics), default=0):
+        yield f"{count(failed, 'row')} failed in the latest run, and went untested."
+
+
 def _notes(history: History, hidden: Collection[str]) -> Iterator[str]:
     if history.left_out:
         yield f"Left out, as unfinished, under the coverage floor or by the canary: {count(history.left_out, 'run')}."
-    if history.runs and history.latest and history.latest is not history.runs[-1]:
-        yield f"The latest monitored run, {history.latest.run_id}, is among them. This is the state before it."
     recently = dict.fromkeys(name for run in history.runs[-WARM_UP:] for name in _scored(run))
     if gone := [name for name in recently if name not in (*_scored(history.runs[-1]), *hidden)]:
         yield f"No longer scored, and so not watched: {', '.join(gone)}."
@@ -199,6 +218,8 @@ def _metric(watched: _Watched, scores: QuestionScores | None) -> MetricDrift:
         first=points[0] if points else None,
         runs=len(points),
         runs_needed=found.runs_needed,
+        tested=found.tested,
+        untested=None if found.tested is None else max(0, watched.scored - found.tested),
         alarms=tuple(
             Alarm(
                 since=points[one.since], raised=points[one.raised], cleared=points[one.cleared] if one.cleared else None

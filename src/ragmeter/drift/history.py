@@ -137,3 +137,9 @@ def read_question_scores(db: Database, runs: Sequence[Run], metrics: Sequence[st
     tables[found["layer"], found["run"], found["place"]] = found["value"]
     ids, texts, categories = ([question[column] for question in questions] for column in range(3))
     return QuestionScores(ids, texts, categories, dict(zip(metrics, tables, strict=True)))
+
+
+def count_scored_questions(db: Database, run: Run) -> dict[str, int]:
+    query = """SELECT metric, count(DISTINCT case_id) FROM stored.scores JOIN stored.answers USING (run_id, position)
+        WHERE run_id = ? AND value IS NOT NULL GROUP BY metric"""
+    return dict(db.execute(query, [run.run_id]).fetchall())

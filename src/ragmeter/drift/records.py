@@ -45,6 +45,9 @@ class MetricDrift(Record):
     first: Point | None  # where its baseline begins
     runs: int
     runs_needed: int
+    # Of the latest run's scored questions, those that were tested and those that are too new. None for means.
+    tested: int | None = None
+    untested: int | None = None
     alarms: tuple[Alarm, ...]  # past and standing
     categories: tuple[Fallen, ...] = ()
     questions: tuple[Fallen, ...] = ()

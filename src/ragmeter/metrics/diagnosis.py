@@ -18,7 +18,12 @@ class Cause:
 CAUSES = {
     cause.name: cause
     for cause in (
-        Cause("unmeasured", None, "the system or the judge failed", "Read the reasons of the failed rows."),
+        Cause(
+            "unmeasured",
+            None,
+            "the system or the judge failed, or no metric applied",
+            "Read the reasons of the failed rows.",
+        ),
         Cause(
             "answered_unanswerable",
             "generation",
@@ -78,6 +83,17 @@ CAUSES = {
     )
 }
 
+_WHEN_LOW = {
+    "faithfulness": "hallucination",
+    "answer_relevancy": "off_topic",
+    "answer_correctness": "weak_generation",
+    "context_precision": "noisy_ranking",
+}
+
+
+def _is_ranking(metric: str) -> bool:
+    return metric in ("mrr", "map") or metric.startswith(("ndcg@", "precision@"))
+
 
 def recall_metric(row: Row) -> str | None:
     """The judge's recall or, where there is none, the deepest recall by ids."""
@@ -100,7 +116,10 @@ def diagnose(row: Row, pass_mark: float) -> str:
 
     recall = recall_metric(row)
     chunks_judged = values.keys() & {"faithfulness", "context_precision"}
-    if recall in low or (recall is None and chunks_judged and not row.answer.retrieved_contexts):
+    # With no recall to go by, a ranking metric of 0 says that no expected document came.
+    ranking = {name for name in values if _is_ranking(name)} if recall is None else set()
+    found_nothing = any(values[name] == 0 for name in ranking) or (chunks_judged and not row.answer.retrieved_contexts)
+    if recall in low or (recall is None and found_nothing):
         if "rephrase_fidelity" in low:
             return "rephrase_damage"
         if any(verdict.verdict == "contradicted" for verdict in row.verdicts.get("reference_vs_chunks", ())):
@@ -110,15 +129,15 @@ def diagnose(row: Row, pass_mark: float) -> str:
         return "retrieval_missed"
     if row.declined:
         return "needless_refusal"
-    for metric, cause in (
-        ("faithfulness", "hallucination"),
-        ("answer_relevancy", "off_topic"),
-        ("answer_correctness", "weak_generation"),
-        ("context_precision", "noisy_ranking"),
-    ):
+    for metric, cause in _WHEN_LOW.items():
         if metric in low:
             return cause
-    return "healthy"
+    # Precision at k is low wherever few documents are expected, however they rank.
+    return "noisy_ranking" if any(not name.startswith("precision@") for name in ranking & low) else "healthy"
+
+
+def is_diagnostic(metric: str) -> bool:
+    return metric in (*_WHEN_LOW, "context_recall", "abstention") or "@" in metric or _is_ranking(metric)
 
 
 def leading_cause(counts: Mapping[str, int]) -> Cause | None:

@@ -7,11 +7,11 @@ from typing import Literal
 
 from ragmeter.compare.records import Comparison
 from ragmeter.drift.records import DriftReport
-from ragmeter.metrics.diagnosis import CAUSES, Cause, leading_cause
+from ragmeter.metrics.diagnosis import CAUSES
 from ragmeter.metrics.overall import OVERALL
 from ragmeter.report.dossier import Dossier
 from ragmeter.report.glossary import Stage, Term, explain, glossary, lead_metric, passes
-from ragmeter.report.wording import figure, interval, percent
+from ragmeter.report.wording import figure, interval, mend_first, percent
 from ragmeter.run.records import Run, Summary
 from ragmeter.text import count
 
@@ -98,7 +98,13 @@ def _alarm(drift: DriftReport, dossier: Dossier) -> Statement:
 def _no_alarm(drift: DriftReport) -> Statement:
     if all(metric.runs_needed for metric in drift.metrics.values()):
         return Statement("unknown", "Drift is not tested yet.", drift.message)
-    return Statement("good", "No drift.", drift.message.removeprefix("No drift.").strip())
+    mostly_new = any((metric.untested or 0) > (metric.tested or 0) for metric in drift.metrics.values())
+    detail = drift.message.removeprefix("No drift.").strip()
+    return (
+        Statement("doubt", "No drift in what was tested.", detail)
+        if mostly_new
+        else Statement("good", "No drift.", detail)
+    )
 
 
 def _compared(comparison: Comparison) -> Statement:
@@ -184,9 +190,3 @@ def stages(run: Run, summary: Summary) -> list[StageView]:
         view("retrieval", "Does it find the right passages?", {"retrieval", "rephrasing"}),
         view("generation", "Does it answer well from them?", {"generation"}),
     ]
-
-
-def mend_first(summary: Summary) -> Cause | None:
-    if not summary.covered and "unmeasured" in summary.diagnosis:
-        return CAUSES["unmeasured"]
-    return leading_cause(summary.diagnosis)

@@ -140,7 +140,7 @@ def _content(dossier: Dossier) -> dict[str, Any]:
     return content | {
         "stages": stages,
         "reliable": summary.covered and not judge_changed,
-        "mend": None if judge_changed else findings.mend_first(summary),
+        "mend": None if judge_changed else wording.mend_first(summary),
         "scores_charts": [charts.scores_chart(summary, scored, width) for width in charts.WIDTHS if scored],
         "categories": _categories(summary, scored),
         "compared": _compared(run, dossier.comparison) if dossier.comparison else None,

@@ -1,6 +1,6 @@
 """Figures and sentences that read the same in the terminal, in Markdown and on a page."""
 
-from ragmeter.metrics.diagnosis import leading_cause
+from ragmeter.metrics.diagnosis import CAUSES, Cause, is_diagnostic, leading_cause
 from ragmeter.run.records import MetricSummary, Summary
 from ragmeter.text import count
 
@@ -32,10 +32,18 @@ def coverage_sentence(summary: Summary) -> str:
     return f"Could not measure: only {measured}, under the floor of {percent(summary.coverage_floor)}."
 
 
+def mend_first(summary: Summary) -> Cause | None:
+    if not summary.covered and "unmeasured" in summary.diagnosis:
+        return CAUSES["unmeasured"]
+    # At full coverage nothing failed, so those are rows to which no metric applied.
+    return leading_cause(summary.diagnosis | ({"unmeasured": 0} if summary.coverage == 1 else {}))
+
+
 def diagnosis_sentence(summary: Summary) -> str:
-    cause = leading_cause(summary.diagnosis)
-    if cause is None:
-        return "No row shows a fault."
+    if (cause := mend_first(summary)) is None:
+        if any(metric.scored and is_diagnostic(name) for name, metric in summary.metrics.items()):
+            return "No row shows a fault."
+        return "No metric was scored that tells which stage is at fault."
     stage = f", a {cause.stage} fault" if cause.stage else ""
     rows = f"{summary.diagnosis[cause.name]:,} of {count(summary.row_count, 'row')}"
     return f"The leading cause is {cause.name}{stage}: in {rows}, {cause.meaning}. {cause.remedy}"

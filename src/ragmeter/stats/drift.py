@@ -40,6 +40,7 @@ class Drift:
     episodes: tuple[Episode, ...] = ()
     categories: tuple[tuple[str, Fall], ...] = ()  # those that fell in the standing alarm, worst first
     questions: tuple[tuple[int, Fall], ...] = ()  # likewise, by column
+    tested: int | None = None  # the last run's questions that have a usual level; None for a series of means
 
     @property
     def standing(self) -> Episode | None:
@@ -84,7 +85,7 @@ def drift_in_scores(
     episodes = list(whole.episodes)
     if rule == "cusum" and not whole.runs_needed:
         episodes += _category_episodes(residuals, variances, list(members.values()), shifts)
-    found = replace(whole, episodes=merge_episodes(episodes))
+    found = replace(whole, episodes=merge_episodes(episodes), tested=int((~np.isnan(residuals[measured[-1]])).sum()))
     if found.standing:
         found = _with_falls(found, residuals[found.standing.since :], levels, variances, members)
     return _signed(found, sign)
@@ -198,9 +199,9 @@ def _signed(found: Drift, sign: int) -> Drift:
 
     return replace(
         found,
-        baseline=sign * found.baseline,
-        recent=sign * found.recent,
-        threshold=sign * found.threshold,
+        baseline=sign * found.baseline + 0.0,  # not -0.0
+        recent=sign * found.recent + 0.0,
+        threshold=sign * found.threshold + 0.0,
         categories=tuple((name, turned(fall)) for name, fall in found.categories),
         questions=tuple((column, turned(fall)) for column, fall in found.questions),
     )
