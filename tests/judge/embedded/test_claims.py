@@ -25,6 +25,7 @@ QUESTION = "What are the limits of the free plan?"
         ("Here's my answer: \nIt has 5 GB. This is stated in passage 1 and passage 2. That's it!", ["It has 5 GB."]),
         ("The free plan has 5 GB, but it does not mention the seat limit.", ["The free plan has 5 GB"]),
         ("It has 5 GB. If you have any specific questions, feel free to ask.", ["It has 5 GB."]),
+        ("It has 5 GB, and I have no information on seats.", ["It has 5 GB"]),
         ("It has 5 GB. The documents do not mention seats.", ["It has 5 GB."]),
         (
             "Files are kept for thirty days; older backups move to cold storage.",
@@ -50,6 +51,7 @@ def test_claims_are_what_is_said_about_the_subject(text, claims):
         "The call returns [1, 2].",
         "It computes 2**3 and a**b.",
         "The author is unknown.",
+        "If you have any billing questions, call 555-0100 or feel free to ask.",
         "Contact support to raise the limit.",
     ],
 )

@@ -165,7 +165,7 @@ def test_a_short_answer_is_read_with_its_question(question, answer, source, supp
         ("Who sets the standard?", "ISO", "the Internet Engineering Task Force", False),
         ("How large was the deficit?", "3.7 billion euros", "3.68 billion euros", True),
         ("How large was the deficit?", "3.6 billion euros", "3.68 billion euros", False),
-        ("Which version is needed?", "Python 3.1", "Python 3.12", False),
+        ("Which version is needed?", "Python 3.1 or later", "Python 3.12 or later", False),
         ("Wer erhielt den Preis?", "Den Preis erhielt Marlee Matlin.", "Marlee Matlin", True),
     ],
 )

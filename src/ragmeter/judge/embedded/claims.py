@@ -51,13 +51,15 @@ _COURTESY = _pattern(
     r"|thank(?:s| you) for\b|(?:I(?:['’]d| would|['’]m| am)? (?:be )?)?(?:happy|glad) to (?:help|assist)|I can help\b"
     r"|if you (?:have|need) (?:any )?(?:more|other|further|additional) (?:questions|help|assistance)"
     r"|(?:is there anything|would you like|do you want me)\b"
-    r"|I(?:['’]m| am) sorry\W*$|I apologi[sz]e\b|if you have any (?:\w+ )?questions\b.*\b(?:feel free|let me know)"
+    r"|I(?:['’]m| am) sorry\W*$|I apologi[sz]e\b"
+    r"|if you have any (?:\w+ )?questions[a-z, ]*(?:feel free to ask|let me know)\W*$"
     r"|(?:(?:and )?that['’]s (?:it|all)|here(?:['’]s| is) (?:my|the|your) answer)\W*$"
     r"|I (?:can|am able to) answer (?:the|this|your) question\W*$"
 )
 # A citation in the form of a sentence.
 _POINTER = _pattern(
-    r"(?:this|these|that|it)(?: \w+)? (?:is|are|was|can be) (?:also )?(?:\w+ed|found|shown|given|taken) "
+    r"(?:this|these|that|it)(?: \w+)? (?:is|are|was|can be) (?:also )?"
+    r"(?:stated|mentioned|described|explained|noted|based|found|shown|given|taken) "
     rf"(?:in|from|by|on) {_SOURCES}(?:(?:,| and|, and) {_SOURCES})*\W*$"
 )
 _TELL = r"(?:answer|know|find|say|tell|help|assist|provide|give|determine|confirm|share|see|locate|comment|discuss)"
@@ -89,7 +91,7 @@ _REFERRAL = _pattern(
     r"(?:please|I (?:would )?(?:recommend|suggest)|you (?:may|might|could|can|should)(?: want to| wish to)?|try)"
     r"(?: that)?(?: you)? (?:contact|consult|check|ask|refer|reach|rephras|try|search|provid)"
 )
-_CONTRAST = _pattern(r"(?:,? but|[,;] however,?|, (?:al)?though|;) ")
+_CONTRAST = _pattern(r"(?:,? but|[,;] however,?|, (?:al)?though|, and(?= I\b)|;) ")
 # Where a second statement starts, outside brackets.
 _JOINT = re.compile(r"(?:;|, (?:but|while|whereas)|,(?= which ))(?![^(]*\)) ")
 _LEAST_TERMS = 3

@@ -8,7 +8,7 @@ from ragmeter.judge.embedded.words import FUNCTION_WORDS
 _ACRONYM = re.compile(r"\b[A-Z]{2,6}\b")
 _INITIALS = re.compile(r"\b((?:[A-Z]\. ?)+)([A-Z]\w+)")
 _NAME = re.compile(r"[A-Z]\w+(?: (?:(?:of|and|for|the) )*[A-Z]\w+)+")
-_MEASURE = re.compile(r"(?<![\d.])\d+\.\d+(?= ?%| [a-z]+)")  # a unit follows, so it is no version
+_MEASURE = re.compile(r"(?<![\d.])\d+\.\d+(?= ?%| (?:percent|thousand|[mb]illion|trillion)\b)")  # and so no version
 
 
 def in_like_terms(claim: str, answer: str) -> tuple[str, str]:
