@@ -1,4 +1,5 @@
 import asyncio
+import sys
 
 import pandas as pd
 import pytest
@@ -54,3 +55,24 @@ def test_a_functions_settings_come_from_the_profile(judge):
 def test_an_id_matches_itself_however_a_frame_printed_it(expected, retrieved):
     row = {"user_input": "Why?", "expected_ids": expected, "retrieved_ids": retrieved}
     assert api.score(row, metrics=["mrr"]).metrics["mrr"].mean == 1
+
+
+def test_async_systems_and_metrics_each_keep_one_loop_of_their_own_even_after_an_exit(write_profile, tmp_path):
+    async def system(question):
+        return sys.exit("no") if question == "Exit?" else str(id(asyncio.get_running_loop()))
+
+    (tmp_path / "own.py").write_text("import asyncio\nasync def loop(row): return 1, id(asyncio.get_running_loop())\n")
+    profile = write_profile(more='[custom.loop]\nfunction = "own.py:loop"')
+    first, exited, last = (
+        api.score({"user_input": question}, metrics=["loop"], profile=profile, system=system).rows[0]
+        for question in ("A?", "Exit?", "B?")
+    )
+    assert "SystemExit" in exited.scores["loop"].reason
+    assert first.response == last.response != first.scores["loop"].reason == last.scores["loop"].reason
+
+
+def test_another_functions_arguments_and_paths_do_not_hold_for_the_system(judge):
+    other = {"function": "string:capwords", "body": {"sep": " "}, "paths": {"retrieved_contexts": "docs"}}
+    profile = {"judge": {"base_url": judge.base_url, "model": "rules"}, "sut": other}
+    result = api.score(ROW, metrics=["faithfulness"], profile=profile, system=lambda question: ROW)
+    assert result.metrics["faithfulness"].mean == 0.5

@@ -22,6 +22,8 @@ from ragmeter.store.store import Store
 Rows = str | PathLike[str] | Mapping[str, Any] | Iterable[Any]
 ProfileSource = str | PathLike[str] | Mapping[str, Any] | None
 
+_LIMITS = ("concurrency", "requests_per_minute", "tokens_per_minute", "timeout")
+
 
 @dataclass(frozen=True)
 class ScoredRow:
@@ -105,15 +107,17 @@ def assert_quality(
 
 
 def _settings(profile: ProfileSource, system: Callable[..., Any] | None) -> Profile:
-    """Only `system` is ever asked. A `[sut]` that names no server holds its settings."""
+    """Only `system` is ever asked. Of a `[sut]` that names another system, only the limits hold for it."""
     if isinstance(profile, Mapping):
         own = dict(profile.get("sut") or {})
         settings = profile_from({**profile, "sut": None}, "profile", Path.cwd())
     else:
         settings = load_profile(None if profile is None else Path(profile))
         own = settings.sut.model_dump(exclude_unset=True) if settings.sut else {}
+    if own.get("base_url") or own.get("function", system) is not system:
+        own = {key: own[key] for key in _LIMITS if key in own}
     recorded = amend(settings, sut=None)
-    return amend(recorded, sut=({} if own.get("base_url") else own) | {"function": system}) if system else recorded
+    return amend(recorded, sut=own | {"function": system}) if system else recorded
 
 
 def _dataset(rows: Rows, settings: Profile) -> Dataset:

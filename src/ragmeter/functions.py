@@ -7,14 +7,14 @@ import inspect
 import os
 import sys
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextvars import copy_context
 from functools import cache, partial
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, Literal
 
 from pydantic import ValidationInfo
 
@@ -22,8 +22,6 @@ from ragmeter.concurrency import LoopThread
 from ragmeter.errors import InputError
 from ragmeter.settings import profile_folder
 from ragmeter.text import digest, printable, shorten
-
-T = TypeVar("T")
 
 
 def locate_function(spec: str, info: ValidationInfo) -> str:
@@ -107,22 +105,12 @@ async def in_thread(work: Callable[[], Any]) -> Any:
     return await asyncio.wrap_future(outcome)
 
 
-async def on_users_loop(work: Coroutine[Any, Any, T]) -> T:
-    """Users keep clients at module level, and those stay bound to the first loop that ran them."""
-
-    async def guarded() -> T | SystemExit:
-        try:
-            return await work
-        except SystemExit as stop:  # it would end the loop
-            return stop
-
-    result = await _users_loop(os.getpid()).visit(guarded())
-    if isinstance(result, SystemExit):
-        raise result
-    return result
+def lasting_loop(purpose: Literal["system", "metrics"]) -> LoopThread:
+    """Never closed: users keep clients at module level, and those stay bound to the first loop that ran them."""
+    return _loop_of_process(purpose, os.getpid())
 
 
 @cache
-def _users_loop(_process: int) -> LoopThread:
+def _loop_of_process(_purpose: str, _process: int) -> LoopThread:
     """By process, since a fork inherits no threads."""
     return LoopThread()

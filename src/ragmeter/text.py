@@ -52,3 +52,7 @@ def rough_tokens(text: str) -> int:
 def without_empty_fraction(identifier: str) -> str:
     """A frame with a gap turns the id 17 into 17.0, which numpy prints as `17.`."""
     return re.sub(r"^(-?[0-9]+)\.0?$", r"\1", identifier)
+
+
+def has_id(identifiers: Iterable[str], identifier: str) -> bool:
+    return without_empty_fraction(identifier) in map(without_empty_fraction, identifiers)

@@ -155,12 +155,14 @@ def test_a_chunk_with_no_text_of_its_own_fails_the_row(ask, chunk):
     assert "where text should be" in ask(function=lambda question: {"response": "So.", "contexts": [chunk]}).error
 
 
-def test_an_async_function_has_one_loop_in_every_run_even_after_it_has_exited(ask):
-    loops = set()
+def test_lists_of_chunks_are_joined_and_a_pair_is_read_by_a_path(ask):
+    assert ask(function=lambda question: {"response": "", "contexts": [["a", "b"]]}).retrieved_contexts == ("a", "b")
+    paths = {"retrieved_contexts": 'contexts[]."1"', "retrieved_ids": 'contexts[]."0"'}
+    answer = ask(function=lambda question: {"response": "", "contexts": [("A", "a")]}, paths=paths)
+    assert (answer.retrieved_contexts, answer.retrieved_ids) == (("a",), ("A",))
 
-    async def function(question):
-        loops.add(asyncio.get_running_loop())
-        return sys.exit("no") if question == "Exit?" else "So."
 
-    assert [ask(question, function=function).response for question in ("A?", "Exit?", "B?")] == ["So.", "", "So."]
-    assert len(loops) == 1
+def test_a_chunk_may_refer_back_to_its_document(ask):
+    chunk = Passage("a", {"source": "A"})
+    chunk.metadata["document"] = {"chunks": [chunk]}
+    assert ask(function=lambda question: {"response": "So.", "contexts": [chunk]}).retrieved_contexts == ("a",)

@@ -1,10 +1,11 @@
 """Metrics from the profile: a criterion in plain words, or a Python function. Their content is their version."""
 
 import inspect
+from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
-from ragmeter.functions import in_thread, load_function, on_users_loop, source_files
+from ragmeter.functions import in_thread, lasting_loop, load_function, source_files
 from ragmeter.judge.evidence import Evidence
 from ragmeter.metrics.metric import DECLINED, Metric
 from ragmeter.metrics.settings import CustomMetricSettings, ScoringSettings
@@ -39,16 +40,20 @@ def _from_function(name: str, custom: CustomMetricSettings, place: str) -> Metri
         row = evidence.case.fields() | evidence.answer.model_dump(mode="json")
         if "retrieved_contexts" in custom.uses:
             row["retrieved_contexts"] = list(evidence.chunks)
-        try:
-            result = await in_thread(lambda: function(row))
-            return _as_score(await on_users_loop(result) if inspect.iscoroutine(result) else result)
-        except (Exception, SystemExit) as error:
-            return Score.failed(encodable(f"The function raised {type(error).__name__}: {shorten(str(error))}"))
+        return await lasting_loop("metrics").visit(_call(function, row))
 
     # The whole file, since the function may rest on helpers and constants beside it.
     content = "".join(file.read_bytes().replace(b"\r\n", b"\n").hex() for file in source_files(place, function))
     version = digest([place.rpartition(":")[2], content, custom.uses], 8)
     return Metric(name, score, custom.uses, version, custom.lower_is_better, models=())
+
+
+async def _call(function: Callable[..., Any], row: dict[str, Any]) -> Score:
+    try:
+        result = await in_thread(lambda: function(row))
+        return _as_score(await result if inspect.isawaitable(result) else result)
+    except (Exception, SystemExit) as error:
+        return Score.failed(encodable(f"The function raised {type(error).__name__}: {shorten(str(error))}"))
 
 
 def _as_score(result: Any) -> Score:

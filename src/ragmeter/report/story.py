@@ -13,6 +13,7 @@ from ragmeter.report.glossary import glossary, lead_metric, passes
 from ragmeter.run.records import Run
 from ragmeter.run.thresholds import check_thresholds
 from ragmeter.store.database import Database, select
+from ragmeter.text import has_id
 from ragmeter.tracing.links import trace_url
 
 Status = Literal["passed", "flawed", "failed", "unmeasured"]
@@ -176,7 +177,7 @@ def _remarks(row: Row) -> Iterator[str]:
     if row.answer.retrieved_contexts == ():
         yield "The system retrieved nothing."
     if row.answer.retrieved_ids is not None and (
-        lost := [name for name in row.case.expected_ids if name not in row.answer.retrieved_ids]
+        lost := [name for name in row.case.expected_ids if not has_id(row.answer.retrieved_ids, name)]
     ):
         yield f"Expected, but not retrieved: {', '.join(lost)}."
 
@@ -214,5 +215,6 @@ def _chunks(row: Row) -> Iterator[Chunk]:
     ids = ids if not texts or len(ids) == len(texts) else ()
     for place in range(len(texts) or len(ids)):
         document = ids[place] if ids else None
-        marks = ["expected"] * (document in row.case.expected_ids) + [mark for mark in marked if place in marked[mark]]
+        expected = document is not None and has_id(row.case.expected_ids, document)
+        marks = ["expected"] * expected + [mark for mark in marked if place in marked[mark]]
         yield Chunk(place + 1, document, texts[place] if texts else None, marks)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ragmeter.concurrency import Lane, LoopThread, together
 from ragmeter.errors import InputError, RagmeterError
+from ragmeter.functions import lasting_loop
 from ragmeter.judge.evidence import Evidence
 from ragmeter.judge.interface import listening
 from ragmeter.judge.panel import Panel
@@ -48,7 +49,8 @@ class Pipeline:
         self._plan = plan
         self._sut = sut
         # A loop of its own, so that the work of judging does not count as the system's latency.
-        self._sut_loop = LoopThread()
+        self._asks_function = sut is not None and sut.url is None
+        self._sut_loop = lasting_loop("system") if self._asks_function else LoopThread()
         self._panel = panel
         self._journal = journal
         rows, profile = len(plan.questions), plan.profile
@@ -141,7 +143,8 @@ class Pipeline:
         return self._capture.notes() if self._capture else []
 
     async def aclose(self) -> None:
-        await asyncio.to_thread(self._sut_loop.close, self._sut.aclose if self._sut else None)
+        if not self._asks_function:
+            await asyncio.to_thread(self._sut_loop.close, self._sut.aclose if self._sut else None)
         await self._panel.aclose()
 
     async def _ask(self, sut: Sut, case: Case, key: RowKey) -> None:

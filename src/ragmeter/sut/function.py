@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from ragmeter.errors import InputError
-from ragmeter.functions import in_thread, load_function, on_users_loop
+from ragmeter.functions import in_thread, load_function
 from ragmeter.records import Case
 from ragmeter.settings import overlay
 from ragmeter.sut.settings import Override, SutSettings
@@ -73,34 +73,34 @@ async def _call(call: Callable[[], Any], started: float) -> Document | Stream:
         result = call()
         return Stream([event(piece) for piece in result], said_done=True) if isinstance(result, Iterator) else result
 
-    async def finish(result: Any) -> Any:
-        result = await result if inspect.isawaitable(result) else result
-        if isinstance(result, AsyncIterator):
-            return Stream([event(piece) async for piece in result], said_done=True)
-        return result
-
     result = call() if inspect.iscoroutinefunction(call) else await in_thread(begin)
-    if inspect.isawaitable(result) or isinstance(result, AsyncIterator):
-        result = await on_users_loop(finish(result))
+    if inspect.isawaitable(result):
+        result = await result
+    if isinstance(result, AsyncIterator):
+        return Stream([event(piece) async for piece in result], said_done=True)
     if isinstance(result, Stream):
         return result
     return Document({"response": result} if isinstance(result, str) else _plain(result))
 
 
-def _plain(result: Any) -> Any:
+def _plain(result: Any, within: tuple[int, ...] = ()) -> Any:
     """Frameworks return their own document classes, which the paths search by their fields."""
     if result is None or isinstance(result, str | int | float):
         return json.loads(json.dumps(result))  # drops subclasses, such as enums
+    if id(result) in within:
+        return None  # as when a chunk names its document, which lists its chunks
+    inner = partial(_plain, within=(*within, id(result)))
     if isinstance(result, Mapping):
-        return {str(key): _plain(value) for key, value in result.items()}
+        return {str(key): inner(value) for key, value in result.items()}
     if hasattr(result, "_asdict"):
-        return _plain(result._asdict())
+        return inner(result._asdict())
     if isinstance(result, list | tuple):
-        return [_plain(item) for item in result]
+        # Paths flatten nested lists, which would make two chunks of an (id, text) pair.
+        return [inner(dict(enumerate(item)) if type(item) is tuple else item) for item in result]
     if hasattr(result, "tolist"):
-        return _plain(result.tolist())
+        return inner(result.tolist())
     if fields := _fields(result):
-        return _plain(fields)
+        return inner(fields)
     # An address in memory must not pass for a chunk's text.
     return {} if str(result) == object.__repr__(result) else str(result)
 

@@ -116,13 +116,8 @@ class Reader:
             raise BadReply(f"the answer comes in pieces, but not at {self._place('delta')}", whole)
 
     def _ends(self, events: list[Any]) -> bool:
-        """An end that more text follows was that of a round of tool calls."""
-        for event in reversed(events):
-            if done := self._find("done", event):
-                return bool(done != "tool_calls")
-            if self._text("delta", event):
-                break
-        return False
+        """More follows the end of a round of tool calls."""
+        return any((done := self._find("done", event)) and done != "tool_calls" for event in reversed(events))
 
     def _chunks(self, whole: Any) -> tuple[str, ...] | None:
         found = self._list("retrieved_contexts", whole)

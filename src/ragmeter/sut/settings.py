@@ -24,8 +24,8 @@ _PRESETS = Path(__file__).with_name("presets")
 # A function has no reason to imitate OpenAI, so it may also return the names that a dataset uses.
 _FUNCTION_PATHS = {
     "response": "not_null(response, answer, choices[0].message.content)",
-    "retrieved_contexts": "not_null(retrieved_contexts, contexts)[*].not_null(text, content, page_content, @)",
-    "retrieved_ids": "retrieved_ids || not_null(retrieved_contexts, contexts)[*].not_null(id, metadata.source)",
+    "retrieved_contexts": "not_null(retrieved_contexts, contexts)[].not_null(text, content, page_content, @)",
+    "retrieved_ids": "retrieved_ids || not_null(retrieved_contexts, contexts)[].not_null(id, metadata.source)",
 }
 
 

@@ -13,7 +13,7 @@ from ragmeter.sut.reading import Reader, ReportedFailure, as_one
 from ragmeter.sut.settings import SutSettings, preset_names, read_preset
 from ragmeter.sut.shape import Shape
 from ragmeter.sut.wire import BadReply, Document, Stream
-from ragmeter.text import count, printable, shorten
+from ragmeter.text import count, has_id, printable, shorten
 
 _Said = tuple[Level, str]
 
@@ -59,7 +59,7 @@ def _assess(settings: SutSettings, case: Case, answer: Answer, reply: Document |
         lost = f"No chunks are at `{settings.paths.retrieved_contexts}`, so the metrics that need them will not apply."
         yield "warning", f"{lost}\n{_advice(settings, reply)}"
 
-    if ids and case.expected_ids and not set(ids) & set(case.expected_ids):
+    if ids and case.expected_ids and not any(has_id(case.expected_ids, found) for found in ids):
         pair = f"it has {quoted(ids[0])} where the case expects {quoted(case.expected_ids[0])}"
         yield "warning", f"It found no expected document: {pair}. If these differ in kind, set sut.paths.retrieved_ids."
     elif ids:
