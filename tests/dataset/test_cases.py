@@ -230,7 +230,9 @@ QUESTIONS = {"question": ["A?", "B?"], "truth": ["a", "b"]}
 RECORDS = [{"question": "A?", "truth": "a"}, {"question": "B?", "truth": "b"}]
 
 
-@pytest.mark.parametrize("metadata", [{"questions": 2}, {"prompt": "v2"}, {"metadata": {"prompt": "v2"}}])
+@pytest.mark.parametrize(
+    "metadata", [{"questions": 2}, {"prompt": "v2", "output": "a.json"}, {"metadata": {"prompt": "v2"}}]
+)
 @pytest.mark.parametrize("table", [QUESTIONS, RECORDS, {"items": RECORDS}, pd.DataFrame(QUESTIONS).to_dict()])
 def test_metadata_that_is_named_like_a_question_does_not_hide_the_table(tmp_path, metadata, table):
     (tmp_path / "set.json").write_text(json.dumps(metadata | {"data": table}))
@@ -290,6 +292,8 @@ def test_a_tsv_cell_may_hold_an_indented_line(tmp_path):
     [
         {"user_input": {"question": "Why?", "chat_history": HISTORY}},
         {"user_input": {"args": ["Why?"], "kwargs": {"history": HISTORY}}},
+        {"user_input": {"question": "Why?", "history": HISTORY}, "history": HISTORY},
+        {"user_input": {"args": ["acme"], "kwargs": {"question": "Why?", "history": HISTORY}}},
         {"user_input": {"args": [], "kwargs": {"question": "Why?", "history": HISTORY}}},
         {"history": str(np.array(HISTORY))},
     ],
@@ -307,3 +311,8 @@ def test_a_template_with_empty_lists_has_no_recorded_answers(tmp_path):
 @pytest.mark.parametrize("mark", ["N/A", "-", "None"])
 def test_a_mark_for_nothing_is_no_error(mark):
     assert case(response="So.", error=mark).recorded.error is None
+
+
+def test_several_unnamed_arguments_are_not_guessed_among():
+    with pytest.raises(InputError, match="several unnamed arguments"):
+        case(user_input={"args": ["session-41", "Why?"], "kwargs": {}})

@@ -82,6 +82,7 @@ def test_parts_that_all_reach_a_mark_give_an_overall_that_reaches_it(mark):
     [
         ({"mrr": 0}, "retrieval_missed"),
         ({"precision@5": 0}, "retrieval_missed"),
+        ({"precision@1": 0, "mrr": 0.5}, "healthy"),
         ({"ndcg@5": 0.39}, "noisy_ranking"),
         ({"precision@5": 0.2, "mrr": 1}, "healthy"),
         ({"mrr": 0.2, "recall@5": 1}, "healthy"),

@@ -125,6 +125,8 @@ def test_a_search_that_is_ingested_later_than_the_first_is_waited_for(captured, 
 
 @pytest.mark.parametrize("key", ["rewritten_query", "standalone_question"])
 def test_the_rephrase_is_told_from_the_question_beside_it(captured, key):
-    output = json.dumps({"query": "What is the price of item 0", key: "banana bread"})
+    output = json.dumps(
+        {"query": "What is the price?", "rewrite_strategy": "hyde", "search_queries": [], key: "banana bread"}
+    )
     _, [row] = captured(lambda number: [("rewrite", {"output": output})], 'rephrase = "rewrite"', rows=1)
     assert row.answer.rephrased_query == "banana bread"

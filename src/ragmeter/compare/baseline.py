@@ -35,6 +35,7 @@ def prepare_baseline(name: str, plan: Plan, store: Store, *, judge_again: bool =
     asked = Side("", (), frozenset(), tuple(Attempt(case, False, {}) for case, _ in plan.questions))
     if not match_questions(base, asked)[0]:
         raise InputError(f"The baseline {base.name} shares no question with {plan.dataset.name}. Choose another.")
+    _require_a_primary(plan, base)
     if base.run and judge_again and measured_otherwise(base.run, planned):
         return rejudge(base.run, plan.profile, store, plan.options.metrics).run_id
     if base.run:
@@ -47,13 +48,19 @@ def prepare_baseline(name: str, plan: Plan, store: Store, *, judge_again: bool =
     return base.run.run_id if base.run else str(Path(name).absolute())
 
 
+def _require_a_primary(plan: Plan, base: Side) -> None:
+    parts = plan.profile.scoring.weights.parts()
+    if plan.profile.gate.metric or any(metric.name in parts for metric in plan.metrics):
+        return
+    if shared := [metric for metric in plan.metrics if metric.name in base.metrics]:
+        only_primary([metric.name for metric in shared], [metric.name for metric in shared if metric.lower_is_better])
+
+
 def require_gate_metrics(plan: Plan) -> None:
     gate, scored = plan.profile.gate, [OVERALL, *(metric.name for metric in plan.metrics)]
     for name in (gate.metric or OVERALL, *(gate.guardrails or ()), *gate.floors):
         if name not in scored:
             raise InputError(f"[gate] names `{name}`, which this run does not score. {suggestion(name, scored)}")
-    if gate.metric is None and not plan.profile.scoring.weights.parts().keys() & scored:
-        only_primary(scored[1:], [metric.name for metric in plan.metrics if metric.lower_is_better])
 
 
 def baseline_for(plan: Plan, store: Store) -> str | None:

@@ -118,7 +118,8 @@ def _has_answer(values: dict[str, Any]) -> bool:
 
 def _case(values: dict[str, Any], extra: dict[str, Any], recorded: bool) -> Case:
     question: Question = values.get("user_input") or Question("")
-    history = values.get("history", ()) + question.history
+    earlier = values.get("history", ())
+    history = earlier if earlier == question.history else earlier + question.history
     chunks: Chunks | None = values.get("retrieved_contexts")
     retrieval = {
         "retrieved_contexts": chunks.texts if chunks else None,

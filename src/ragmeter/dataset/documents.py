@@ -151,7 +151,8 @@ def _wraps_questions(members: dict[Any, Any], settings: ReadingSettings, depth: 
 
 
 def _is_case(members: dict[Any, Any], settings: ReadingSettings) -> bool:
-    texts = [key for key, value in members.items() if isinstance(value, str)]
+    # Metadata often has a `prompt` and an `output`.
+    texts = [key for key, value in members.items() if isinstance(value, str) and plain(str(key)) != "prompt"]
     return fit(texts, settings).has_question and any(plain(str(key)) in _ANSWERS for key in members)
 
 

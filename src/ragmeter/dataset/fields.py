@@ -18,7 +18,7 @@ from ragmeter.dataset.cells import (
     split_ids,
     unpack,
 )
-from ragmeter.dataset.names import FIELDS, known_metric, plain
+from ragmeter.dataset.names import FIELDS, QUESTION_NAMES, known_metric, plain
 from ragmeter.dataset.rows import Table
 from ragmeter.dataset.settings import ReadingSettings
 from ragmeter.records import Turn
@@ -78,10 +78,8 @@ def spells_texts(cell: JsonValue) -> bool:
 
 def _question(cell: JsonValue) -> Question:
     match cell:  # the input of a function that Langfuse traced
-        case {"args": [str() | dict() as first, *_], "kwargs": dict() as named}:
-            cell = named | (first if isinstance(first, dict) else {"user_input": first})
-        case {"args": [], "kwargs": dict() as named}:
-            cell = named
+        case {"args": list() as given, "kwargs": dict() as named}:
+            cell = _traced_input(given, named)
     if isinstance(cell, dict):
         earlier = next((turns for key, turns in cell.items() if plain(key) in _HISTORY_NAMES and turns), [])
         rest = {key: member for key, member in cell.items() if plain(key) not in _HISTORY_NAMES}
@@ -94,6 +92,14 @@ def _question(cell: JsonValue) -> Question:
             raise BadCell("is a conversation that does not end with the user's turn. Move the answer to `response`")
         return Question(last.content, tuple(history))
     return Question(as_text(cell))
+
+
+def _traced_input(given: list[JsonValue], named: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    if not given or any(plain(key) in QUESTION_NAMES for key in named):
+        return named
+    if len(given) > 1:
+        raise BadCell("has several unnamed arguments, and any could be the question. Write the question alone")
+    return named | (given[0] if isinstance(given[0], dict) else {"user_input": given[0]})
 
 
 def _inner(cell: dict[str, JsonValue], field: str, *others: str) -> JsonValue:

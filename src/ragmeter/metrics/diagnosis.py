@@ -116,9 +116,10 @@ def diagnose(row: Row, pass_mark: float) -> str:
 
     recall = recall_metric(row)
     chunks_judged = values.keys() & {"faithfulness", "context_precision"}
-    # With no recall to go by, a ranking metric of 0 says that no expected document came.
+    # With no recall to go by, ranking metrics that are all 0 say that no expected document came.
     ranking = {name for name in values if _is_ranking(name)} if recall is None else set()
-    found_nothing = any(values[name] == 0 for name in ranking) or (chunks_judged and not row.answer.retrieved_contexts)
+    no_expected_document = {values[name] for name in ranking} == {0}
+    found_nothing = no_expected_document or (chunks_judged and not row.answer.retrieved_contexts)
     if recall in low or (recall is None and found_nothing):
         if "rephrase_fidelity" in low:
             return "rephrase_damage"

@@ -23,7 +23,7 @@ _SETTLE = 5.0  # seconds without news, after which no further search is expected
 _LOOKS_AT_ONCE = 4
 _CUT_AT = 200  # Langfuse shortens metadata values to this, unless they are asked for by name
 _KEYS_IN_A_URL = 4000  # characters
-_REPHRASED = re.compile("rephras|rewrit|standalone|condensed|search_?quer", re.IGNORECASE)
+_REPHRASED = re.compile("(rephrased|rewritten|standalone|condensed|search)_?(query|queries|question)", re.IGNORECASE)
 _QUERY_KEYS = ("query", "question", "content", "text", "output")
 
 
@@ -182,7 +182,7 @@ def _query(output: Any) -> str | None:
             return _query(first)
         case dict():
             # The original question may stand beside its rephrase.
-            keys = [key for key in output if _REPHRASED.search(key) and isinstance(output[key], str | list)]
+            keys = [key for key in output if _REPHRASED.fullmatch(key) and output[key]]
             keys += [key for key in _QUERY_KEYS if key in output] or (list(output) if len(output) == 1 else [])
             return _query(output[keys[0]]) if keys else None
     return None
