@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from ragmeter.compare.stamps import Stamps, stamps_of_file, stamps_of_run, stated_directions
@@ -55,7 +55,7 @@ class Side:
         """The run, if it is known what scored it."""
         return self.run if self.run and self.run.kind != "import" else None
 
-    @property
+    @cached_property
     def stamps(self) -> Stamps:
         own = stamps_of_run(self.run.provenance) if self.run else frozenset()
         return own or stamps_of_file(attempt.case for attempt in self.attempts)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ragmeter.dataset.cells import is_blank, unpack
-from ragmeter.dataset.names import FIELDS, known_metric, plain, split_keyed
+from ragmeter.dataset.names import FIELDS, known_metric, names_of, plain, split_keyed
 from ragmeter.dataset.rows import Table
 from ragmeter.dataset.settings import ReadingSettings
 from ragmeter.errors import InputError
@@ -62,7 +62,7 @@ def _best_columns(free: list[str], field: str) -> list[str]:
 def _columns_for(field: str, free: list[str], table: Table) -> list[str]:
     """A file that was put together from two tools' rows has the field under one name here and another there."""
     columns = _best_columns(free, field)
-    names = {name for rank in FIELDS[field] for name in rank} - {"context"}
+    names = names_of(field) - {"context"}
     for other in [column for column in free if plain(column) in names and column not in columns]:
         filled = {
             (any(not is_blank(row.cells.get(column)) for column in columns), not is_blank(row.cells.get(other)))

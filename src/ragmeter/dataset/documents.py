@@ -8,7 +8,7 @@ from typing import Any
 
 from ragmeter.dataset.bounds import TOO_DEEP, PastLimit, tidy
 from ragmeter.dataset.grid import Fit, fit, from_grid
-from ragmeter.dataset.names import FIELDS, is_known, plain
+from ragmeter.dataset.names import is_known, names_of, plain
 from ragmeter.dataset.rows import Table, choose_part, from_records
 from ragmeter.dataset.settings import ReadingSettings
 from ragmeter.errors import InputError
@@ -17,9 +17,9 @@ _GAP = re.compile(r"[\s,\ufeff\x1e]*")
 # Comments and trailing commas, which hand-written files have. Strings are matched only to be passed over.
 _HANDWRITING = re.compile(r'("[^"\\]*+(?:\\.[^"\\]*+)*+"?)|(?://|#).*|,(?=\s*+[\]}])')
 _WRAPPERS = 3  # how deep a table is looked for
-_ANSWERS = {name for field in ("reference", "response", "expected_ids") for rank in FIELDS[field] for name in rank}
+_ANSWERS = names_of("reference", "response", "expected_ids")
 # Their items may have a key such as `question` too.
-_LISTS_OF_A_CASE = {name for field in ("history", "retrieved_contexts") for rank in FIELDS[field] for name in rank}
+_LISTS_OF_A_CASE = names_of("history", "retrieved_contexts")
 
 
 def read_json(name: str, text: str, settings: ReadingSettings) -> Table:

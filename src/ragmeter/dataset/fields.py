@@ -18,7 +18,7 @@ from ragmeter.dataset.cells import (
     split_ids,
     unpack,
 )
-from ragmeter.dataset.names import FIELDS, QUESTION_NAMES, known_metric, plain
+from ragmeter.dataset.names import FIELDS, QUESTION_NAMES, known_metric, names_of, plain
 from ragmeter.dataset.rows import Table
 from ragmeter.dataset.settings import ReadingSettings
 from ragmeter.records import Turn
@@ -28,7 +28,7 @@ _CHUNK_TEXT = ("text", "page_content", "content", "context", "chunk")
 _CHUNK_ID = ("id", "doc_id", "document_id", "chunk_id")
 _EXCHANGES = (("user", "assistant"), ("question", "answer"), ("human", "ai"))
 _NO_ERROR = {"", "none", "null", "nan", "false", "0", "no", "n/a", "na", "-", "–", "—"}
-_HISTORY_NAMES = {name for rank in FIELDS["history"] for name in rank}
+_HISTORY_NAMES = names_of("history")
 
 
 class Question(NamedTuple):

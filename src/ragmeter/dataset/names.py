@@ -72,10 +72,16 @@ def plain(name: str) -> str:
 
 
 FIELDS = {field: [[plain(name) for name in rank.split()] for rank in ranks] for field, ranks in _NAMES.items()}
-QUESTION_NAMES = {name for rank in FIELDS["user_input"] for name in rank}
+
+
+def names_of(*fields: str) -> set[str]:
+    return {name for field in fields for rank in FIELDS[field] for name in rank}
+
+
+QUESTION_NAMES = names_of("user_input")
 _METRIC_BY_NAME = {plain(name): metric for metric, others in _METRICS.items() for name in [metric, *others.split()]}
 _OTHER_NAMES = {"title", "text", "date", "runid", "label", "indexversion"}  # of a corpus, and of a drift file
-_KNOWN = {name for ranks in FIELDS.values() for rank in ranks for name in rank} | _OTHER_NAMES
+_KNOWN = names_of(*FIELDS) | _OTHER_NAMES
 
 
 def known_metric(name: str) -> str | None:

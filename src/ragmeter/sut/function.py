@@ -85,7 +85,9 @@ async def _call(call: Callable[[], Any], started: float) -> Document | Stream:
 
 def _plain(result: Any, within: tuple[int, ...] = ()) -> Any:
     """Frameworks return their own document classes, which the paths search by their fields."""
-    if result is None or isinstance(result, str | int | float):
+    if result is None or type(result) in (bool, int, float):  # chunks may carry their embeddings
+        return result
+    if isinstance(result, str | int | float):
         return json.loads(json.dumps(result))  # drops subclasses, such as enums
     if id(result) in within:
         return None  # as when a chunk names its document, which lists its chunks

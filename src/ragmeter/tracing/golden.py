@@ -4,7 +4,7 @@ import asyncio
 from pathlib import Path
 from typing import Any
 
-from ragmeter.dataset.names import FIELDS, plain
+from ragmeter.dataset.names import names_of, plain
 from ragmeter.dataset.rows import Table, from_records
 from ragmeter.errors import InputError
 from ragmeter.text import count
@@ -15,7 +15,7 @@ ITEM_ID, DATASET_ID = "langfuse_item_id", "langfuse_dataset_id"
 
 # Items that were made from a trace often keep its answer and chunks, which are no part of what is asked or expected.
 _LIFTED = ("id", "expected_ids", "category", "group", "history", "answerable", "labels", "thresholds")
-_FIELD_BY_NAME = {name: field for field in _LIFTED for rank in FIELDS[field] for name in rank}
+_FIELD_BY_NAME = {name: field for field in _LIFTED for name in names_of(field)}
 
 
 def golden_source(name: str | Path, settings: LangfuseSettings | None) -> Path | Table:

@@ -60,6 +60,7 @@ def encode(message: Object) -> str:
 class Chat:
     def __init__(self, settings: LlmJudgeSettings, meter: Meter | None = None, limiter: Limiter | None = None) -> None:
         self.settings = settings
+        self._recorded_body = settings.model_dump(mode="json", include={"body"})["body"]  # this form hides credentials
         self._window = Window(settings.max_prompt_tokens)
         self._connection = Connection(settings, self._smallest, meter, limiter)
         # Requests queue here and not in the limiter, so that each leaves with all that was learnt while it waited.
@@ -156,10 +157,9 @@ class Chat:
     def _request_facts(self) -> dict[str, JsonValue]:
         dialect = self._dialect
         parameters = {"temperature": dialect.temperature, "seed": dialect.seed, dialect.max_tokens_field: self._room}
-        body = self.settings.model_dump(mode="json", include={"body"})["body"]  # this form hides credentials
         return {
             "output_mode": dialect.output_mode,
-            "parameters": {k: v for k, v in parameters.items() if v is not None} | body,
+            "parameters": {k: v for k, v in parameters.items() if v is not None} | self._recorded_body,
         }
 
     @asynccontextmanager
