@@ -14,11 +14,8 @@ lint: install types
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 
-# Mypy cannot follow the package-dir mapping, so it reads a copy that is laid out as installed.
 types: install
-	tree=$$(mktemp -d) && trap 'rm -rf "$$tree"' EXIT && \
-	cp -Rp src/ragmeter "$$tree" && cp -Rp cli flows tasks profiles "$$tree/ragmeter" && cd "$$tree" && \
-	"$(CURDIR)/$(BIN)/mypy" --config-file "$(CURDIR)/pyproject.toml" --cache-dir "$(CURDIR)/.mypy_cache" ragmeter
+	$(BIN)/mypy
 
 docs: install
 	$(BIN)/python docs/reference.py

@@ -20,7 +20,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 import ragmeter
-from ragmeter.stats.trust import auc
+from ragmeter.stats.agreement import auc
 
 RESAMPLES = 2000
 GIVEN_TO_THE_JUDGE = ("user_input", "history", "reference", "response", "retrieved_contexts")

@@ -17,14 +17,13 @@ from pathlib import Path
 
 from ragmeter.dataset.corpus import read_corpus
 from ragmeter.demo.index import CHUNKS_PER_ANSWER, Index
-from ragmeter.demo.profile import profile_text
-from ragmeter.demo.server import DemoServer
+from ragmeter.demo.server import DemoServer, profile_text
 from ragmeter.demo.system import RagSystem
 from ragmeter.errors import RagmeterError
-from ragmeter.judge.embedded.settings import DEFAULT_EMBEDDING_MODEL
+from ragmeter.judge.settings import DEFAULT_EMBEDDING_MODEL
 from ragmeter.metrics.catalog import DEFAULT_METRICS
+from ragmeter.models.runs import MetricSummary
 from ragmeter.report import wording
-from ragmeter.run.records import MetricSummary
 
 METRICS = (*DEFAULT_METRICS, f"recall@{CHUNKS_PER_ANSWER}", "mrr", f"ndcg@{CHUNKS_PER_ANSWER}")
 

@@ -17,11 +17,11 @@ from pathlib import Path
 
 import numpy as np
 
+from ragmeter.config.profile import Profile
 from ragmeter.dataset.results import read_results
+from ragmeter.evaluation.importing import Importer
 from ragmeter.metrics.catalog import DEFAULT_METRICS
-from ragmeter.profile import Profile
 from ragmeter.store.database import connect
-from ragmeter.store.importing import Importer
 from ragmeter.store.runs import run_changes
 from ragmeter.store.spool import Change
 from ragmeter.store.store import Store

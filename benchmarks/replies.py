@@ -14,10 +14,10 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from doubles.http import Reply, Server
-from ragmeter.records import Case
+from ragmeter.models.rows import Case
 from ragmeter.sut.client import open_sut
 from ragmeter.sut.settings import SutSettings
-from ragmeter.sut.spans import read_span
+from ragmeter.tracing.retrievals import read_span
 
 PRESET_OF = {"azure-demo": "azure-search-demo", "hayhooks-run": "hayhooks"}
 

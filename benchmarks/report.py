@@ -21,9 +21,9 @@ from doubles.browser import CHROMIUM, chromium
 from doubles.judge import JudgeServer
 from doubles.rows import peer_rows
 from doubles.shop import session_for
-from ragmeter.compare.baseline import compare_and_store
-from ragmeter.compare.sides import load_side
-from ragmeter.run.summary import summarise
+from ragmeter.comparison.compare import compare_and_store
+from ragmeter.comparison.sides import load_side
+from ragmeter.evaluation.summary import summarise
 from ragmeter.store.rows import row_changes
 from ragmeter.store.runs import run_changes
 

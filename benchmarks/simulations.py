@@ -12,10 +12,10 @@ from functools import partial
 
 import numpy as np
 
+from ragmeter.stats.agreement import corrected_rate, judge_changed
 from ragmeter.stats.drift import drift_in_scores
 from ragmeter.stats.intervals import estimate_mean
 from ragmeter.stats.paired import paired_difference
-from ragmeter.stats.trust import corrected_rate, judge_changed
 from ragmeter.stats.verdict import Evidence, Rule, decide
 
 WEIGHTS = {"correctness": 0.5, "recall": 0.25, "relevancy": 0.125, "faithfulness": 0.125, "precision": 0.0}

@@ -30,11 +30,10 @@ from doubles.langfuse import KEYS, LangfuseServer, query, route
 from doubles.rows import peer_rows
 from doubles.shop import session_for
 from doubles.sut import SutServer
-from ragmeter.profile import load_profile
+from ragmeter.config.profile import load_profile
 from ragmeter.store.deliveries import undelivered_runs
 from ragmeter.store.store import Store
-from ragmeter.tracing.after_run import send_traces
-from ragmeter.tracing.delivery import Courier
+from ragmeter.tracing.export import Courier, send_traces
 
 LONGEST_HOLD_UP = 10  # seconds
 

@@ -8,7 +8,7 @@ import typer
 from pydantic import BaseModel
 
 from ragmeter.cli.main import app
-from ragmeter.profile import Profile
+from ragmeter.config.profile import Profile
 
 GENERATED = "<!-- Written by `make docs`. Change the code's descriptions, not this file. -->"
 

@@ -6,18 +6,17 @@ from typing import Any, Literal
 from prefect import State, flow, get_client
 from prefect.runtime import flow_run as this_run
 
-from ragmeter.compare.baseline import baseline_for, prepare_baseline
-from ragmeter.flows.comparison import compare_profiles
-from ragmeter.flows.conduct import Conduct, current_flow_run, name_run, tell_of_crash
-from ragmeter.flows.evaluation import evaluation_graph
+from ragmeter.automation.locks import Turn
+from ragmeter.automation.rebuilds import pin_first_baseline, read_payload, reason_to_skip
+from ragmeter.automation.states import Ending, Word, ending_of_comparisons
+from ragmeter.config.profile import load_profile
+from ragmeter.evaluation.baseline import baseline_for, prepare_baseline
+from ragmeter.evaluation.plan import plan_run
+from ragmeter.flows.evaluation import compare_profiles, evaluation_graph
 from ragmeter.flows.rebuild_runs import REBUILD_FLOW, read_rebuilds
-from ragmeter.profile import load_profile
-from ragmeter.run.plan import plan_run
-from ragmeter.run.records import Options
-from ragmeter.unattended.endings import Ending, Word, ending_of_comparisons
-from ragmeter.unattended.locks import Turn
-from ragmeter.unattended.rebuilds import pin_first_baseline, read_payload, reason_to_skip
-from ragmeter.unattended.schedule import monitored_since
+from ragmeter.flows.states import Conduct, current_flow_run, name_run, tell_of_crash
+from ragmeter.models.runs import Options
+from ragmeter.store.runs import monitored_since
 
 _SECONDS_BETWEEN_LOOKS = 3
 

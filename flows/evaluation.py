@@ -5,14 +5,17 @@ from typing import Any
 
 from prefect import State, flow
 
+from ragmeter.automation.states import ending_of
 from ragmeter.errors import CannotMeasure
+from ragmeter.evaluation.baseline import plan_systems
 from ragmeter.flows.failures import telling_of_failure
 from ragmeter.flows.states import state_of
-from ragmeter.run.outcome import Outcome
-from ragmeter.run.records import Options
+from ragmeter.models.comparisons import Comparison
+from ragmeter.models.runs import Options, Outcome
+from ragmeter.store.store import Store
 from ragmeter.tasks.artifacts import follow_progress
 from ragmeter.tasks.batches import capture_rephrase, diagnose, judge, query_sut
-from ragmeter.tasks.decide import compare_with_baseline, detect_drift, judge_canary
+from ragmeter.tasks.decide import compare_systems, compare_with_baseline, detect_drift, judge_canary
 from ragmeter.tasks.handles import running
 from ragmeter.tasks.load import load
 from ragmeter.tasks.notify import notify
@@ -20,7 +23,6 @@ from ragmeter.tasks.report import leave_report
 from ragmeter.tasks.results import aggregate, store
 from ragmeter.tasks.tracing import send_to_langfuse
 from ragmeter.tasks.worst_rows import show_worst_rows
-from ragmeter.unattended.endings import ending_of
 
 
 def evaluation_graph(profile: str, options: Options, resume: bool = False) -> Outcome:
@@ -62,3 +64,12 @@ def evaluate(profile: str, options: Options, resume: bool = False) -> Outcome:
     if not isinstance(result, Outcome):
         raise CannotMeasure("The flow run was cancelled in Prefect. Add --resume to go on.")
     return result
+
+
+@flow(name="ragmeter-compare", persist_result=False)
+def compare_profiles(profiles: list[str], options: Options, rule: dict[str, str]) -> list[Comparison]:
+    """Runs several systems on one golden set, and compares each with the first."""
+    options = plan_systems([Path(profile) for profile in profiles], options, rule, Store())
+    # One after another, so that the judge's limits hold and no system is timed under another's load.
+    runs = [evaluate(profile, options).run for profile in profiles]
+    return compare_systems([run.run_id for run in runs], profiles[0], rule)

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from ragmeter.automation.notices import news_of_failure, whom_to_tell
+from ragmeter.automation.states import Ending, ending_of_error
 from ragmeter.errors import InputError
-from ragmeter.run.records import Options
+from ragmeter.models.runs import Options
 from ragmeter.store.store import Store
-from ragmeter.unattended.endings import Ending, ending_of_error
-from ragmeter.unattended.episodes import news_of_failure
-from ragmeter.unattended.notices import whom_to_tell
 
 _TOLD = "ragmeter_told"
 

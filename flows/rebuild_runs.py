@@ -8,8 +8,8 @@ from prefect.client.schemas.filters import DeploymentFilter, DeploymentFilterId
 from prefect.client.schemas.objects import FlowRun
 from prefect.client.schemas.sorting import FlowRunSort
 
-from ragmeter.unattended.endings import Word
-from ragmeter.unattended.rebuilds import Rebuild
+from ragmeter.automation.rebuilds import Rebuild
+from ragmeter.automation.states import Word
 
 REBUILD_FLOW = "ragmeter-index-rebuild"
 RUN_LABEL = "ragmeter.run-id"

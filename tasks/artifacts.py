@@ -11,9 +11,9 @@ from prefect import get_run_logger
 from prefect.artifacts import create_markdown_artifact, create_progress_artifact, update_progress_artifact
 from prefect.futures import PrefectFuture, wait
 
+from ragmeter.evaluation.runs import Session
+from ragmeter.models.runs import Run
 from ragmeter.report.markdown import summary_markdown
-from ragmeter.run.records import Run
-from ragmeter.run.session import Session
 
 _SECONDS_BETWEEN_UPDATES = 3
 _SECONDS_FOR_LAST_REPLIES = 10  # requests that have left are paid for

@@ -11,14 +11,13 @@ from typing import Any, NamedTuple
 import httpx
 from pydantic import JsonValue
 
-from ragmeter.concurrency import LoopThread
 from ragmeter.errors import CannotMeasure, InputError, JudgeFailure, RagmeterError
-from ragmeter.judge.interface import Model, Request, listening
-from ragmeter.judge.origin import Origin, gathering_origins
-from ragmeter.judge.panel import open_panel
+from ragmeter.judge.client import open_panel
+from ragmeter.judge.interface import Model, Origin, Request, gathering_origins, listening
 from ragmeter.judge.settings import EmbeddingsSettings, JudgeSettings
-from ragmeter.records import Call
+from ragmeter.models.rows import Call
 from ragmeter.tasks.handles import stage
+from ragmeter.utils.concurrency import LoopThread
 
 # A request for the judge with that number, or a text to embed.
 Job = tuple[int, Request[Any]] | str

@@ -2,20 +2,21 @@
 
 from pathlib import Path
 
-from ragmeter.compare.baseline import baseline_for, compare_and_store, gate_settings
-from ragmeter.compare.records import Comparison
-from ragmeter.compare.sides import load_side
-from ragmeter.compare.wording import comparison_blocks, headline
-from ragmeter.drift.monitor import check_judge, watch
-from ragmeter.drift.records import DriftReport
+from ragmeter.comparison.compare import compare_and_store
+from ragmeter.comparison.sides import load_side
+from ragmeter.comparison.wording import comparison_blocks, headline
+from ragmeter.config.profile import amend, load_profile
 from ragmeter.drift.wording import drift_blocks
 from ragmeter.errors import InputError
-from ragmeter.profile import amend, load_profile
-from ragmeter.report.blocks import as_markdown
-from ragmeter.run.records import Run
+from ragmeter.evaluation.baseline import baseline_for, gate_settings
+from ragmeter.evaluation.follow_up import check_judge, watch
+from ragmeter.models.comparisons import Comparison
+from ragmeter.models.drift import DriftReport
+from ragmeter.models.runs import Run
 from ragmeter.store.store import Store
 from ragmeter.tasks.artifacts import publish_markdown
 from ragmeter.tasks.handles import RunHandle, stage
+from ragmeter.utils.formatting import as_markdown
 
 
 @stage("compare")

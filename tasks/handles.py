@@ -8,7 +8,7 @@ from typing import TypeVar
 from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
 
-from ragmeter.run.session import Session
+from ragmeter.evaluation.runs import Session
 
 R = TypeVar("R")
 

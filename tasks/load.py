@@ -5,10 +5,10 @@ from pathlib import Path
 
 from prefect.runtime import flow_run
 
-from ragmeter.run.records import Options
-from ragmeter.run.runner import require_cluster
-from ragmeter.run.session import Session
-from ragmeter.run.start import plan_from_profile
+from ragmeter.evaluation.clients import require_cluster
+from ragmeter.evaluation.resume import plan_from_profile
+from ragmeter.evaluation.runs import Session
+from ragmeter.models.runs import Options
 from ragmeter.store.store import Store
 from ragmeter.tasks.handles import RunHandle, register, stage
 
@@ -20,7 +20,7 @@ def load(profile: str, options: Options, resume: bool) -> RunHandle:
     require_cluster(plan.profile)
     make_panel = None
     if plan.profile.runner == "dask":
-        from ragmeter.tasks.dask_panel import DaskPanel
+        from ragmeter.tasks.dask_judge import DaskPanel
 
         make_panel = partial(DaskPanel, plan)
     return register(Session(plan, store, resumed=resumed, flow_run_id=flow_run.id, make_panel=make_panel))

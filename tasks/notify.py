@@ -10,15 +10,14 @@ from prefect.context import FlowRunContext
 from prefect.settings import PREFECT_API_URL, temporary_settings
 from prefect.utilities.urls import url_for
 
-from ragmeter.compare.records import Comparison
-from ragmeter.drift.records import DriftReport
+from ragmeter.automation.notices import News, Notice, Receiver, news_of, post_to_webhook, tell
+from ragmeter.config.sections import NotifySettings
 from ragmeter.errors import CannotMeasure
-from ragmeter.run.outcome import Outcome
+from ragmeter.models.comparisons import Comparison
+from ragmeter.models.drift import DriftReport
+from ragmeter.models.runs import Outcome
 from ragmeter.store.store import Store
 from ragmeter.tasks.handles import RunHandle, stage
-from ragmeter.unattended.episodes import News, news_of
-from ragmeter.unattended.notices import Notice, Receiver, post_to_webhook, tell
-from ragmeter.unattended.settings import NotifySettings
 
 
 @stage("notify")

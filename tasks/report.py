@@ -10,7 +10,7 @@ def leave_report(run: RunHandle) -> str | None:
     session = run.session
     path = session.store.home / "reports" / f"{run.run_id}.html"
     try:
-        from ragmeter.report.dossier import read_dossier
+        from ragmeter.report.data import read_dossier
         from ragmeter.report.page import write_report
 
         write_report(session.store, read_dossier(session.store, session.run), path, session.rows)

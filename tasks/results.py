@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ragmeter.run.records import Summary
+from ragmeter.models.runs import Summary
 from ragmeter.tasks.artifacts import publish_summary
 from ragmeter.tasks.handles import Batch, RunHandle, stage
 

@@ -1,7 +1,7 @@
 """Sends a stored run to Langfuse."""
 
 from ragmeter.tasks.handles import RunHandle, stage
-from ragmeter.tracing.after_run import send_traces
+from ragmeter.tracing.export import send_traces
 
 
 @stage("send-to-langfuse")

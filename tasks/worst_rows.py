@@ -1,6 +1,6 @@
 """Shows a run's worst rows on its page."""
 
-from ragmeter.report.worst_markdown import worst_rows_markdown
+from ragmeter.report.markdown import worst_rows_markdown
 from ragmeter.tasks.artifacts import publish_markdown
 from ragmeter.tasks.handles import RunHandle, stage
 

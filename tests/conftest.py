@@ -10,7 +10,7 @@ from hypothesis import settings
 
 from doubles.judge import JudgeServer
 from prefect_servers import real_prefect_server
-from ragmeter import telemetry
+from ragmeter.utils import telemetry
 
 telemetry.turn_off()
 # A shell that runs the tests in the background hands down an ignored SIGINT, and tests press Ctrl-C on their children.

@@ -10,7 +10,7 @@ import pytest
 import typer
 
 from ragmeter.cli.main import app
-from ragmeter.profile import Profile, profile_from
+from ragmeter.config.profile import Profile, profile_from
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from ragmeter import telemetry as _telemetry
 from ragmeter.errors import CannotMeasure, InputError, RagmeterError
+from ragmeter.utils import telemetry as _telemetry
 
 _telemetry.turn_off()
 

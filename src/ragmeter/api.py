@@ -6,16 +6,16 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from ragmeter.config.profile import Profile, amend, load_profile, profile_from
 from ragmeter.dataset.cases import Dataset, load_dataset
 from ragmeter.errors import CannotMeasure, InputError
+from ragmeter.evaluation.plan import plan_run
+from ragmeter.evaluation.runs import Session
+from ragmeter.evaluation.thresholds import check_thresholds
 from ragmeter.metrics.overall import OVERALL
-from ragmeter.profile import Profile, amend, load_profile, profile_from
-from ragmeter.records import Row, Score
-from ragmeter.report.flat import row_records
-from ragmeter.run.plan import plan_run
-from ragmeter.run.records import MetricSummary, Options, Run
-from ragmeter.run.session import Session
-from ragmeter.run.thresholds import check_thresholds
+from ragmeter.models.rows import Row, Score
+from ragmeter.models.runs import MetricSummary, Options, Run
+from ragmeter.report.export import row_records
 from ragmeter.store.store import Store
 
 # A pandas frame fits too: it is iterable, and naming it here would import pandas.

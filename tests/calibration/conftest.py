@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from ragmeter.calibration.sample import draw
+from ragmeter.calibration.labels import draw
 from ragmeter.store.rows import read_rows
 from ragmeter.store.store import Store
 

@@ -4,8 +4,8 @@ import ragmeter as api
 from doubles.judge import JudgeServer
 from doubles.shop import Shop, evaluate, golden
 from ragmeter.calibration.wording import _BAR
+from ragmeter.stats.agreement import AGREEMENT_BAR
 from ragmeter.stats.intervals import wilson
-from ragmeter.stats.trust import AGREEMENT_BAR
 from ragmeter.store.store import Store
 
 

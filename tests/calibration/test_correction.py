@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from ragmeter.calibration.correction import correct
-from ragmeter.calibration.sample import draw
-from ragmeter.calibration.verdicts import Cut, clusters
-from ragmeter.records import Answer, Case, Row, Score
-from ragmeter.stats.trust import corrected_rate
+from ragmeter.calibration.agreement import Cut, clusters
+from ragmeter.calibration.labels import draw
+from ragmeter.calibration.status import correct
+from ragmeter.models.rows import Answer, Case, Row, Score
+from ragmeter.stats.agreement import corrected_rate
 
 CUT = Cut(0.5, lower_is_better=False)
 

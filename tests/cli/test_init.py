@@ -4,9 +4,9 @@ import re
 import pytest
 
 from ragmeter.cli.init import init
+from ragmeter.config.profile import load_profile
 from ragmeter.dataset.cases import scan_dataset
 from ragmeter.errors import InputError
-from ragmeter.profile import load_profile
 from ragmeter.sut.settings import Paths, SutSettings, preset_names, read_preset
 
 

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from ragmeter.dataset.cases import load_dataset
 from ragmeter.dataset.settings import ReadingSettings
 from ragmeter.errors import InputError
-from ragmeter.records import Answer, Turn
+from ragmeter.models.rows import Answer, Turn
 
 HISTORY = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
 

@@ -7,7 +7,7 @@ from ragmeter.dataset.cases import load_dataset
 from ragmeter.dataset.results import read_results
 from ragmeter.dataset.settings import ReadingSettings
 from ragmeter.errors import InputError
-from ragmeter.records import Answer, Score
+from ragmeter.models.rows import Answer, Score
 
 
 def test_a_deepeval_test_run():

@@ -6,9 +6,9 @@ from ragmeter.dataset.results import read_results
 from ragmeter.dataset.series import read_series
 from ragmeter.dataset.writing import write_table
 from ragmeter.errors import InputError
-from ragmeter.records import Answer, Case, Row, Score
-from ragmeter.report.flat import row_records
-from ragmeter.run.records import MetricVersion, Provenance, Run
+from ragmeter.models.rows import Answer, Case, Row, Score
+from ragmeter.models.runs import MetricVersion, Provenance, Run
+from ragmeter.report.export import row_records
 
 SCORES = {"overall": Score.of(0.5, "Fair."), "mrr": Score.not_applicable("No ids."), "cost": Score.failed("Down.")}
 

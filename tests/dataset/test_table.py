@@ -15,12 +15,12 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ragmeter.dataset import bounds
 from ragmeter.dataset.cases import load_dataset
+from ragmeter.dataset.reading import read_table
 from ragmeter.dataset.results import read_results
 from ragmeter.dataset.series import read_series
 from ragmeter.dataset.settings import ReadingSettings
-from ragmeter.dataset.table import read_table
+from ragmeter.dataset.table import MAX_CELL_CHARACTERS, MAX_FILE_BYTES
 from ragmeter.dataset.writing import write_table
 from ragmeter.errors import InputError
 
@@ -233,7 +233,7 @@ REFUSED = [
     ("f.csv", "question,question\nWhy?,How?\n", "row 1: two columns are called `question`"),
     ("f.csv", "question\nGröße\n".encode() + "Größe\n".encode("cp1252"), "line 3: not UTF-8"),
     ("f.csv", codecs.encode(b"question", "zlib") + b"\0", "is not a table"),
-    ("f.csv", "question\n" + "x" * (bounds.MAX_CELL_CHARACTERS + 1), "row 2: a cell has more than 10,000,000"),
+    ("f.csv", "question\n" + "x" * (MAX_CELL_CHARACTERS + 1), "row 2: a cell has more than 10,000,000"),
     ("f.jsonl", '{"question": "a"}\n{"question": "b"\n{"question": "c"}\n', "line 2: not valid JSON"),
     ("f.jsonl", '{"question": "a"}\n7\n', "row 2: not a record"),
     ("f.json", '[{"question": "a", "question": "b"}]', "the key `question` twice"),
@@ -261,7 +261,7 @@ def test_a_file_that_cannot_be_read_safely_is_refused_with_place_and_cause(save,
 
 def test_a_file_past_the_size_limit_is_refused_unread(tmp_path):
     with (tmp_path / "f.csv").open("wb") as file:
-        file.truncate(bounds.MAX_FILE_BYTES + 1)
+        file.truncate(MAX_FILE_BYTES + 1)
     with pytest.raises(InputError, match="more than 1,000 MB"):
         read_table(tmp_path / "f.csv")
 

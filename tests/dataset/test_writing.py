@@ -9,11 +9,11 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from ragmeter.dataset.cases import load_dataset
-from ragmeter.dataset.formulas import escape, unescape
-from ragmeter.dataset.table import read_table
+from ragmeter.dataset.reading import read_table
+from ragmeter.dataset.spreadsheets import escape, unescape
 from ragmeter.dataset.writing import write_table
 from ragmeter.errors import InputError
-from ragmeter.records import Answer, Case, Turn
+from ragmeter.models.rows import Answer, Case, Turn
 
 RISKY = ["=1+1", "+1", "- item", "@sum", "{=1+1}", "'=1", "'+' joins", "a;=1+1", "<r>&</r>", "a\x1b_x000D_b"]
 CASES = (

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from ragmeter.dataset.cases import load_dataset
 from ragmeter.dataset.corpus import Document, read_corpus
-from ragmeter.demo.chunks import CHUNK_CHARACTERS, chunks_of
+from ragmeter.demo.index import CHUNK_CHARACTERS, chunks_of
 from ragmeter.demo.python_reference import GOLDEN_SET, documents_of, python_reference
 from ragmeter.errors import InputError
 

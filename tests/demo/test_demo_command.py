@@ -7,19 +7,18 @@ import pytest
 
 from ragmeter.cli import demo
 from ragmeter.cli.demo_summary import print_demo
-from ragmeter.compare.records import Comparison
+from ragmeter.config.profile import load_profile
 from ragmeter.demo import index as index_module
 from ragmeter.demo.faults import Fault
-from ragmeter.demo.profile import profile_text
 from ragmeter.demo.python_reference import GOLDEN_SET, python_reference
-from ragmeter.demo.server import DemoServer
+from ragmeter.demo.server import DemoServer, profile_text
 from ragmeter.demo.system import RagSystem
-from ragmeter.judge.embedded.settings import DEFAULT_EMBEDDING_MODEL
+from ragmeter.evaluation.plan import plan_run
+from ragmeter.evaluation.runs import Session
+from ragmeter.judge.settings import DEFAULT_EMBEDDING_MODEL
 from ragmeter.metrics.diagnosis import leading_cause
-from ragmeter.profile import load_profile
-from ragmeter.run.plan import plan_run
-from ragmeter.run.records import Options
-from ragmeter.run.session import Session
+from ragmeter.models.comparisons import Comparison
+from ragmeter.models.runs import Options
 from ragmeter.store.runs import find_run
 from ragmeter.store.store import Store
 

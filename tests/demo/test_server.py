@@ -4,12 +4,11 @@ import pytest
 
 from ragmeter.dataset.corpus import Document
 from ragmeter.demo.faults import OTHER_EMBEDDING_MODEL, Fault
-from ragmeter.demo.generators import REFUSAL
 from ragmeter.demo.index import Index
 from ragmeter.demo.server import MODEL, DemoServer
-from ragmeter.demo.system import RagSystem
+from ragmeter.demo.system import REFUSAL, RagSystem
 from ragmeter.errors import InputError
-from ragmeter.judge.embedded.settings import DEFAULT_EMBEDDING_MODEL
+from ragmeter.judge.settings import DEFAULT_EMBEDDING_MODEL
 
 DOCUMENTS = [
     Document("kettle", "The kettle", "The kettle is made of steel. It boils a litre of water in three minutes."),

@@ -3,10 +3,9 @@
 import asyncio
 from contextlib import aclosing
 
+from ragmeter.judge.client import open_panel
 from ragmeter.judge.interface import AskClaims, AskSupport, listening
-from ragmeter.judge.llm.settings import LlmJudgeSettings
-from ragmeter.judge.panel import open_panel
-from ragmeter.judge.settings import EmbeddingsSettings
+from ragmeter.judge.settings import EmbeddingsSettings, LlmJudgeSettings
 
 CLAIMS = AskClaims(question="What of the sky?", text="The sky is blue. The sea is red.")
 SUPPORT = AskSupport(

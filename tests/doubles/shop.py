@@ -2,10 +2,10 @@
 
 from doubles.http import Reply
 from doubles.sut import SutServer
-from ragmeter.profile import load_profile
-from ragmeter.run.plan import plan_run
-from ragmeter.run.records import Options
-from ragmeter.run.session import Session
+from ragmeter.config.profile import load_profile
+from ragmeter.evaluation.plan import plan_run
+from ragmeter.evaluation.runs import Session
+from ragmeter.models.runs import Options
 from ragmeter.store.store import Store
 
 

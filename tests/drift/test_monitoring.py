@@ -6,9 +6,9 @@ from datetime import timedelta
 import pytest
 
 from doubles.shop import Shop, evaluate, golden, session_for
-from ragmeter.drift.monitor import check_judge, watch
-from ragmeter.drift.stored import stored_drift
-from ragmeter.run.services import CACHE_FILE
+from ragmeter.evaluation.clients import CACHE_FILE
+from ragmeter.evaluation.follow_up import check_judge, watch
+from ragmeter.store.drift import stored_drift
 from ragmeter.store.rows import read_rows, row_changes
 from ragmeter.store.runs import run_changes
 from ragmeter.store.store import Store

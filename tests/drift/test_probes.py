@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from doubles.http import Reply, Server
+from ragmeter.config.sections import IndexSettings
 from ragmeter.drift.probes import probe_index
-from ragmeter.drift.settings import IndexSettings
 
 EXPECTED = {"a", "b", "c"}
 REDISEARCH = Path("/usr/lib/redis/modules/redisearch.so")

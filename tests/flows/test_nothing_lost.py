@@ -110,7 +110,7 @@ def test_a_full_disk_stops_the_run_with_the_cure(ragmeter, write_profile, judge,
         def no_space(_):
             raise OSError(28, "No space left on device")
 
-        full.setattr("ragmeter.home.os.fsync", no_space)
+        full.setattr("ragmeter.utils.files.os.fsync", no_space)
         return answer(question)
 
     with SutServer(fill_the_disk) as sut:

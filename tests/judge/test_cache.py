@@ -10,7 +10,7 @@ from doubles.http import Reply, Server
 from doubles.panel import CLAIMS, HALF_TRUE, SUPPORT, Sitting, numbered, outline, sections
 from ragmeter.errors import CannotMeasure, JudgeFailure
 from ragmeter.judge import cache as caching
-from ragmeter.judge.panel import open_panel
+from ragmeter.judge.client import open_panel
 
 
 @pytest.fixture

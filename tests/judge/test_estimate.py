@@ -7,11 +7,10 @@ from collections import Counter
 import pytest
 
 from doubles.panel import Sitting
-from ragmeter.judge.embedded.settings import EmbeddedJudgeSettings
 from ragmeter.judge.estimate import estimating_panel
 from ragmeter.judge.evidence import Evidence
-from ragmeter.judge.settings import EmbeddingsSettings
-from ragmeter.records import Answer, Case
+from ragmeter.judge.settings import EmbeddedJudgeSettings, EmbeddingsSettings
+from ragmeter.models.rows import Answer, Case
 
 PRICES = {"input_price": 1, "output_price": 4, "embeddings": {"input_price": 0.1}}
 

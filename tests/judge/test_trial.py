@@ -6,9 +6,8 @@ from doubles.http import Reply
 from doubles.judge import error
 from doubles.panel import sections
 from ragmeter.errors import InputError
-from ragmeter.judge.embedded.settings import EmbeddedJudgeSettings
-from ragmeter.judge.settings import EmbeddingsSettings
-from ragmeter.judge.trial import try_panel
+from ragmeter.judge.check import try_panel
+from ragmeter.judge.settings import EmbeddedJudgeSettings, EmbeddingsSettings
 
 
 def complaints(*settings):

@@ -3,9 +3,9 @@ import pytest
 from ragmeter.metrics.diagnosis import diagnose, leading_cause
 from ragmeter.metrics.overall import overall_score
 from ragmeter.metrics.settings import Weights
-from ragmeter.records import Answer, Case, Row, Score, Verdict
+from ragmeter.models.rows import Answer, Case, Row, Score, Verdict
+from ragmeter.models.runs import MetricSummary, Summary
 from ragmeter.report.wording import diagnosis_sentence
-from ragmeter.run.records import MetricSummary, Summary
 
 
 def row(correctness=1, recall=1, relevancy=1, faithfulness=1, *, others=(), answerable=True, **fields):

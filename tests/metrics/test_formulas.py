@@ -9,7 +9,7 @@ from ragmeter.metrics.answer_correctness import blend, factual_score
 from ragmeter.metrics.context_precision import precisions_at
 from ragmeter.metrics.overall import overall_score
 from ragmeter.metrics.settings import ScoringSettings, Weights
-from ragmeter.records import Answer, Case, Score
+from ragmeter.models.rows import Answer, Case, Score
 
 A, B, C, D, E = (f"Port {name} is open." for name in ("one", "two", "three", "four", "five"))
 NOISE = "The sky is grey."

@@ -4,13 +4,13 @@ from datetime import UTC, datetime
 
 import pytest
 
-from ragmeter.calibration.records import JudgeStanding
-from ragmeter.compare.records import Comparison, Contender
-from ragmeter.drift.records import DriftReport, MetricDrift, Point
-from ragmeter.report.dossier import Dossier
+from ragmeter.models.calibration import JudgeStanding
+from ragmeter.models.comparisons import Comparison, Contender
+from ragmeter.models.drift import DriftReport, MetricDrift, Point
+from ragmeter.models.runs import MetricSummary, MetricVersion, Provenance, Run, Summary
+from ragmeter.report.data import Dossier
 from ragmeter.report.findings import stages, statements
 from ragmeter.report.wording import mend_first
-from ragmeter.run.records import MetricSummary, MetricVersion, Provenance, Run, Summary
 
 NOW = datetime(2026, 3, 4, tzinfo=UTC)
 GOOD, BAD = (MetricSummary(mean=mean, ci=(mean - 0.1, mean + 0.1), scored=100) for mean in (0.85, 0.2))

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from doubles.shop import evaluate, golden, session_for
-from ragmeter.drift.monitor import watch
+from ragmeter.evaluation.follow_up import watch
 from ragmeter.store.rows import row_changes
 from ragmeter.store.runs import run_changes
 from ragmeter.store.store import Store

@@ -1,5 +1,5 @@
 from doubles.shop import Shop, evaluate, golden
-from ragmeter.report.worst_markdown import worst_rows_markdown
+from ragmeter.report.markdown import worst_rows_markdown
 from ragmeter.store.store import Store
 
 

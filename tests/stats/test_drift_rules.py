@@ -3,8 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ragmeter.stats.charts import Episode
-from ragmeter.stats.drift import drift_in_means, drift_in_scores
+from ragmeter.stats.drift import Episode, drift_in_means, drift_in_scores
 
 SERIES = [0.84, 0.86, 0.85, 0.83, 0.87, 0.85, 0.84, 0.86, 0.85, 0.84, 0.85, 0.86, 0.84, 0.85, 0.83, 0.71, 0.69, 0.72]
 HEALTHY = SERIES[:14]

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from ragmeter.stats.intervals import estimate_mean, wilson
-from ragmeter.stats.trust import (
+from ragmeter.stats.agreement import (
     Confusion,
     agreement,
     auc,
@@ -11,6 +10,7 @@ from ragmeter.stats.trust import (
     judge_changed,
     tune_threshold,
 )
+from ragmeter.stats.intervals import estimate_mean, wilson
 
 
 def judged(both_pass, both_fail, lenient, strict):

@@ -14,8 +14,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from ragmeter import CannotMeasure, InputError
-from ragmeter.records import Answer, Call, Case, Row, Score, Turn, Verdict
-from ragmeter.run.records import Provenance, Run
+from ragmeter.models.rows import Answer, Call, Case, Row, Score, Turn, Verdict
+from ragmeter.models.runs import Provenance, Run
 from ragmeter.store import database
 from ragmeter.store.rows import read_rows, row_changes
 from ragmeter.store.runs import baseline_changes, find_run, list_runs, run_changes

@@ -4,7 +4,7 @@ from contextlib import aclosing
 import pytest
 
 from doubles.http import Server
-from ragmeter.records import Case
+from ragmeter.models.rows import Case
 from ragmeter.sut.client import open_sut
 from ragmeter.sut.settings import SutSettings
 

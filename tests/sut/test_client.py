@@ -10,7 +10,7 @@ import pytest
 from doubles.http import Reply, Server
 from doubles.sut import SutServer, completion, delta, sse
 from ragmeter.errors import CannotMeasure
-from ragmeter.records import Case
+from ragmeter.models.rows import Case
 from ragmeter.sut.client import open_sut
 from ragmeter.sut.settings import SutSettings
 

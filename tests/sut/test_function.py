@@ -9,7 +9,7 @@ from uuid import UUID
 import pytest
 
 from ragmeter.errors import InputError
-from ragmeter.records import Case, Turn
+from ragmeter.models.rows import Case, Turn
 from ragmeter.sut.client import open_sut
 from ragmeter.sut.settings import SutSettings
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from doubles.http import Reply
 from doubles.sut import completion, delta, sse
 from ragmeter.sut.reading import Reader
+from ragmeter.sut.replies import BadReply, Body, Document, Event, Stream
 from ragmeter.sut.settings import SutSettings, preset_names
-from ragmeter.sut.wire import BadReply, Body, Document, Event, Stream
 
 
 def with_chunks(chunks):

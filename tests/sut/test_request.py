@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ragmeter.errors import InputError
-from ragmeter.records import Case, Turn
+from ragmeter.models.rows import Case, Turn
 from ragmeter.sut.client import open_sut
 from ragmeter.sut.settings import SutSettings
 from ragmeter.sut.template import fill

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from ragmeter.sut.spans import Retrieval, read_observation, read_span
+from ragmeter.tracing.retrievals import Retrieval, read_observation, read_span
 
 NUMBERED = {
     f"retrieval.documents.{rank}.document.{field}": f"{field} {rank}"

@@ -5,9 +5,9 @@ import pytest
 
 from doubles.http import Reply, Server
 from doubles.sut import completion, delta, sse
-from ragmeter.records import Case
+from ragmeter.models.rows import Case
+from ragmeter.sut.check import try_sut
 from ragmeter.sut.settings import SutSettings
-from ragmeter.sut.trial import try_sut
 
 CASE = Case(id="1", user_input="Which port?", expected_ids=["proxy.md"])
 TEXT = "The proxy listens on port 8080."

@@ -7,12 +7,11 @@ import pytest
 from doubles.http import Reply
 from doubles.langfuse import LangfuseServer, decode_spans, route
 from doubles.shop import evaluate, golden, session_for
-from ragmeter.profile import load_profile
+from ragmeter.config.profile import load_profile
 from ragmeter.store.store import Store
 from ragmeter.tracing import sender
-from ragmeter.tracing.after_run import send_traces
-from ragmeter.tracing.delivery import Courier
-from ragmeter.tracing.outbox import Outbox
+from ragmeter.tracing.export import Courier, send_traces
+from ragmeter.tracing.sender import Outbox
 
 # With one metric that needs no judge, a row has 6 spans and 2 scores, and the run has a mean.
 ROWS = 4
@@ -193,7 +192,7 @@ def test_partial_success_repeats_nothing_that_was_taken(profile, langfuse, sync,
 
 
 def test_a_run_of_several_pages_and_requests_arrives_whole(profile, langfuse, monkeypatch):
-    monkeypatch.setattr("ragmeter.tracing.delivery._ROWS_IN_A_PAGE", 3)
+    monkeypatch.setattr("ragmeter.tracing.export._ROWS_IN_A_PAGE", 3)
     monkeypatch.setitem(sender._MOST_BYTES, "span", 3000)
     assert run_and_send(profile) == ""
     assert max(len(request.body) for request in langfuse.requests) < 3200

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from ragmeter.calibration.records import (
+from ragmeter.models.calibration import (
     Calibration,
     CalibrationReport,
     CorrectedRate,
@@ -13,9 +13,8 @@ from ragmeter.calibration.records import (
     Noise,
     Standing,
 )
-from ragmeter.report.blocks import Block, Table
-from ragmeter.report.wording import figure, interval
-from ragmeter.text import count, shorten
+from ragmeter.utils.formatting import Block, Table, figure, interval
+from ragmeter.utils.text import count, shorten
 
 # Every note on calibration starts so, and a later reader of the run replaces them by it.
 CALIBRATION_NOTE = "The judge's agreement with people"

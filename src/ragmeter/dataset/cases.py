@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ragmeter.dataset.cells import BadCell, is_blank
-from ragmeter.dataset.columns import Layout, find_layout, how_to_map, list_columns
-from ragmeter.dataset.fields import Chunks, Question, cell_reader
-from ragmeter.dataset.rows import Table, TableRow, name_rows
+from ragmeter.dataset.fields import Chunks, Layout, Question, cell_reader, find_layout, how_to_map, list_columns
+from ragmeter.dataset.reading import Source, read_table
 from ragmeter.dataset.settings import DETECT, ReadingSettings
-from ragmeter.dataset.table import Source, read_table
+from ragmeter.dataset.table import Table, TableRow, name_rows
 from ragmeter.errors import InputError
-from ragmeter.records import Answer, Case, Turn
-from ragmeter.text import count, digest, shorten
+from ragmeter.models.rows import Answer, Case, Turn
+from ragmeter.utils.text import count, digest, shorten
 
 
 class Problem(NamedTuple):

@@ -9,8 +9,8 @@ import warnings
 
 from pydantic import JsonValue
 
-from ragmeter.dataset.bounds import tidy
-from ragmeter.text import without_empty_fraction
+from ragmeter.dataset.table import tidy
+from ragmeter.utils.text import without_empty_fraction
 
 _PLAIN_NUMBER = re.compile(r"[0-9](\.[0-9]+)?")  # nearly every score, so it is tried first
 _NUMBER = re.compile(r"[+-]?(\d++[.,]?\d*+|[.,]\d+)(e[+-]?\d+)?", re.ASCII)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ragmeter.dataset.cells import BadCell, as_text
-from ragmeter.dataset.columns import list_columns
+from ragmeter.dataset.fields import list_columns
 from ragmeter.dataset.names import plain
-from ragmeter.dataset.table import read_table
+from ragmeter.dataset.reading import read_table
 from ragmeter.errors import InputError
-from ragmeter.text import shorten
+from ragmeter.utils.text import shorten
 
 
 @dataclass(frozen=True)

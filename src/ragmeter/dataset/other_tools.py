@@ -11,9 +11,9 @@ from pydantic import JsonValue
 
 from ragmeter.dataset.cells import is_blank
 from ragmeter.dataset.names import plain
-from ragmeter.dataset.rows import Table, TableRow, choose_part, from_records, name_rows
 from ragmeter.dataset.settings import ReadingSettings
-from ragmeter.text import shorten
+from ragmeter.dataset.table import Table, TableRow, choose_part, from_records, name_rows
+from ragmeter.utils.text import shorten
 
 _PROMPTFOO_ERROR = 2  # `failureReason` when no assertion is at fault
 

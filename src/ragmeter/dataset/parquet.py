@@ -7,10 +7,9 @@ from pathlib import Path
 import duckdb
 from pydantic import JsonValue
 
-from ragmeter.dataset.bounds import check_size
-from ragmeter.dataset.rows import Table, from_records
+from ragmeter.dataset.table import Table, check_size, from_records
 from ragmeter.errors import InputError
-from ragmeter.text import shorten
+from ragmeter.utils.text import shorten
 
 _TYPES = {bool: "BOOLEAN", int: "BIGINT", float: "DOUBLE", str: "VARCHAR"}
 

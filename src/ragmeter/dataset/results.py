@@ -1,17 +1,202 @@
 """Result files: a row for each question, with a column for each metric."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import NamedTuple, get_args
+
+from pydantic import JsonValue
 
 from ragmeter.dataset.cases import read_cases, refuse
-from ragmeter.dataset.columns import Layout, find_layout, how_to_map, list_columns
-from ragmeter.dataset.names import plain
-from ragmeter.dataset.scores import Scale, find_scores, spread_scores
+from ragmeter.dataset.cells import BadCell, as_mark, as_number, is_blank, unpack
+from ragmeter.dataset.fields import Layout, find_layout, how_to_map, list_columns
+from ragmeter.dataset.names import known_metric, plain
+from ragmeter.dataset.reading import Source, read_table
 from ragmeter.dataset.settings import DETECT, ReadingSettings
-from ragmeter.dataset.table import Source, read_table
+from ragmeter.dataset.table import Table, TableRow
 from ragmeter.errors import InputError
-from ragmeter.records import Case, Score, Status
+from ragmeter.models.rows import Case, Score, Status
+from ragmeter.utils.text import shorten
+
+Scale = tuple[float, float]
+
+# Words in the names of numbers that can lie in 0..1 and are no scores.
+_NO_SCORE = re.compile(
+    r"\b(latency|duration|time|timestamp|seconds|secs?|ms|length|len|tokens?|cost|price|usd|index|idx|id|number|no|nr"
+    r"|n|num|count|size|position|repeat|order|rank|row|rows|run|turn|step|epoch|seed|version|page|year|temperature|top"
+    r"|threshold|weight|difficulty|priority|declined|scored|failed|applicable|low|high|ci|std|unnamed|started"
+    r"|elapsed|runtime|ttft|fold|split|batch|trial|attempt|retries)\b"
+)
+_SCORE = re.compile(r"(score|accuracy|rate|\b(f1|precision|recall|overlap|match|similarity|reciprocal rank))$")
+_VERDICT = re.compile(r"\b(pass|passed|success|correct)\b")
+_SAMPLE = 1000  # cells that show whether a column holds numbers at all
+_TOLERANCE = 1e-6  # cosines overshoot 1 by rounding
+
+
+class Marks(NamedTuple):
+    """One metric, down the rows of a table."""
+
+    values: list[float | None]
+    statuses: list[Status]
+    reasons: list[str | None]
+
+
+@dataclass
+class FoundScores:
+    metrics: dict[str, Marks] = field(default_factory=dict)
+    columns: dict[str, str] = field(default_factory=dict)  # what each column that was used holds
+    notes: list[str] = field(default_factory=list)
+
+
+class _NoScore(Exception):
+    pass
+
+
+def spread_scores(table: Table) -> Table:
+    """Gives each metric in a nested `scores` or `metrics` column the three columns that an export has."""
+    nested = [
+        column
+        for column in table.columns
+        if plain(column) in ("scores", "metrics")
+        and any(isinstance(unpack(row.cells.get(column)), dict) for row in table.rows)
+    ]
+    if not nested:
+        return table
+    rows = []
+    for row in table.rows:
+        cells = dict(row.cells)
+        for column in nested:
+            scores = unpack(cells.pop(column, None))
+            for name, score in scores.items() if isinstance(scores, dict) else ():
+                if f"{name}_status" in row.cells:
+                    continue  # an export's own score, beside those that came with the file that was scored
+                if isinstance(score, dict):
+                    cells[name] = score.get("value", score.get("mean", score.get("score")))
+                    cells[f"{name}_status"], cells[f"{name}_reason"] = score.get("status"), score.get("reason")
+                else:
+                    cells[name] = score
+        rows.append(TableRow(row.number, cells))
+    return replace(table, columns=tuple({column: None for row in rows for column in row.cells}), rows=tuple(rows))
+
+
+def find_scores(table: Table, columns: list[str], scale: Scale | None, named: Collection[str] = ()) -> FoundScores:
+    """`named` are the metrics that the user has asked for, whose columns are scores whatever they are called."""
+    if scale and not scale[0] < scale[1]:
+        raise InputError(f"A scale from {scale[0]:g} to {scale[1]:g} is empty. Give its lowest rating first.")
+    by_name = {plain(column): column for column in columns}
+    found = FoundScores()
+    left_out: dict[str, str] = {}
+    from_ragmeter = "diagnosis" in by_name and any(
+        _has_statuses(table, column) for column in columns if plain(column).endswith("status")
+    )
+    for column in columns:
+        metric = known_metric(column)
+        if metric and plain(column) != plain(metric) and plain(metric) in by_name:
+            metric = None  # the file has ragmeter's own name too
+        status, reason = (by_name.get(plain(column) + part) for part in ("status", "reason"))
+        stated = _has_statuses(table, status)
+        if from_ragmeter and (
+            column.startswith("original_") if stated else known_metric(column.removeprefix("original_"))
+        ):
+            left_out[column] = "it came with the file that ragmeter scored"
+            continue
+        try:
+            values = _values(table, column, scale, certain=metric is not None or stated or column in named)
+        except _NoScore as why:
+            if why.args:
+                left_out[column] = why.args[0]
+            continue
+        metric = metric or column
+        if metric in found.metrics:
+            raise InputError(f"{table.name} has two columns for {metric}. Rename or delete `{column}`.")
+        found.metrics[metric] = _marks(table, values, status, reason)
+        found.columns |= {column: metric} | {name: f"{metric} status" for name in [status] if name}
+        found.columns |= {name: f"{metric} reason" for name in [reason] if name}
+    explained = ", ".join(f"`{column}`" + (f" ({why})" if why else "") for column, why in left_out.items())
+    if not found.metrics:
+        raise InputError(
+            f"{table.name} has no column of scores from 0 to 1. "
+            + (f"Not scores: {explained}. {_cure(left_out)}" if left_out else "Add one.")
+        )
+    if left_out:
+        found.notes.append(f"Left out, as no scores: {explained}.")
+    return found
+
+
+def _cure(left_out: dict[str, str]) -> str:
+    if any(left_out.values()):
+        return "For ratings, give their scale: `--scale 1 5`."
+    return "If one is a score, end its name in `_score`."
+
+
+def _has_statuses(table: Table, column: str | None) -> bool:
+    statuses = get_args(Status)
+    return column is not None and any(row.cells.get(column) in statuses for row in table.rows)
+
+
+def _values(table: Table, column: str, scale: Scale | None, *, certain: bool) -> list[float | None]:
+    """A column that is `certain` to be a metric must be readable. Any other is a metric only if it is."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", column).lower()
+    read = as_mark if certain or _VERDICT.search(words) else _as_plain_number
+    cells = [row.cells.get(column) for row in table.rows]
+    if not certain:
+        if not any(_is_number(cell, read) for cell in islice((cell for cell in cells if not is_blank(cell)), _SAMPLE)):
+            raise _NoScore
+        if _NO_SCORE.search(words) and not _SCORE.search(words):
+            raise _NoScore("")
+    low, high = scale or (0, 1)
+    values: list[float | None] = []
+    for row, cell in zip(table.rows, cells, strict=True):
+        try:
+            value = share = read(cell)
+        except BadCell as error:
+            if not certain:
+                raise _NoScore(f"row {row.number} is no number") from None
+            raise table.error(row.number, f"`{shorten(str(cell), 60)}` in the column `{column}` {error}.") from None
+        if value is not None and scale and _is_rating(cell):
+            share = (value - low) / (high - low)
+        if share is not None and not 0 <= share <= 1:
+            if not -_TOLERANCE <= share <= 1 + _TOLERANCE:
+                outside = f"{value:g}, outside {low:g}..{high:g}"
+                if not certain:
+                    raise _NoScore(f"row {row.number} has {outside}")
+                cure = "Mend the cell or the scale." if scale else "For ratings, give their scale: `--scale 1 5`."
+                raise table.error(row.number, f"`{column}` is {outside}. {cure}")
+            share = min(1.0, max(0.0, share))
+        values.append(share)
+    return values
+
+
+def _is_number(cell: JsonValue, read: Callable[[JsonValue], float | None]) -> bool:
+    try:
+        return read(cell) is not None
+    except BadCell:
+        return False
+
+
+def _as_plain_number(cell: JsonValue) -> float | None:
+    if isinstance(cell, bool):
+        raise BadCell("is a flag")
+    return as_number(cell)
+
+
+def _is_rating(cell: JsonValue) -> bool:
+    """A percentage or a verdict is a share already."""
+    return cell.rstrip()[-1].isdigit() if isinstance(cell, str) else not isinstance(cell, bool)
+
+
+def _gap(row: TableRow, status: str | None) -> Status:
+    return "not_applicable" if status and plain(str(row.cells.get(status))) == "notapplicable" else "failed"
+
+
+def _marks(table: Table, values: list[float | None], status: str | None, reason: str | None) -> Marks:
+    # Elsewhere "failed" beside a value says that it missed a pass mark, so a value is always kept.
+    statuses: list[Status] = [
+        "scored" if value is not None else _gap(row, status) for row, value in zip(table.rows, values, strict=True)
+    ]
+    cells = (row.cells.get(reason) if reason else None for row in table.rows)
+    return Marks(values, statuses, [None if is_blank(cell) else str(cell) for cell in cells])
 
 
 class Result(NamedTuple):

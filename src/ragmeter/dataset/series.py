@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from ragmeter.dataset.cells import is_blank
 from ragmeter.dataset.names import FIELDS, plain
-from ragmeter.dataset.rows import Table, TableRow, name_rows
-from ragmeter.dataset.scores import Scale, find_scores, spread_scores
+from ragmeter.dataset.reading import Source, read_table
+from ragmeter.dataset.results import Scale, find_scores, spread_scores
 from ragmeter.dataset.settings import DETECT, ReadingSettings
-from ragmeter.dataset.table import Source, read_table
+from ragmeter.dataset.table import Table, TableRow, name_rows
 from ragmeter.errors import InputError
 
 _ABOUT_THE_RUN = {

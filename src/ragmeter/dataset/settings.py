@@ -3,8 +3,8 @@
 from pydantic import Field, field_validator
 
 from ragmeter.dataset.names import FIELDS, split_keyed
-from ragmeter.settings import Section
-from ragmeter.text import suggestion
+from ragmeter.utils.settings import Section
+from ragmeter.utils.text import suggestion
 
 
 class ReadingSettings(Section):

@@ -1,140 +1,136 @@
-"""The one reader of tables. It picks the format, and leaves out rows that hold no data."""
+"""A table, whatever file it came from, and the limits on what is read."""
 
-import re
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import replace
-from os import PathLike
-from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime, time
+from decimal import Decimal
+from typing import Any, NamedTuple
 
-from ragmeter.dataset.bounds import MAX_FILE_BYTES, check_size
-from ragmeter.dataset.cells import BadCell, as_number, as_text, is_blank
-from ragmeter.dataset.decoding import decode
-from ragmeter.dataset.delimited import read_delimited
-from ragmeter.dataset.documents import read_document, read_json
-from ragmeter.dataset.names import plain
-from ragmeter.dataset.other_tools import unwrap
-from ragmeter.dataset.rows import Table, TableRow, from_records, name_rows
-from ragmeter.dataset.settings import DETECT, ReadingSettings
+from pydantic import JsonValue
+
+from ragmeter.dataset.settings import ReadingSettings
 from ragmeter.errors import InputError
+from ragmeter.utils.text import encodable, shorten, suggestion
+
+MAX_FILE_BYTES = 1_000_000_000  # also once unpacked
+MAX_CELL_CHARACTERS = 10_000_000
+MAX_CELLS = 50_000_000
+MAX_DEPTH = 50
+
+TOO_LONG = f"a cell has more than {MAX_CELL_CHARACTERS:,} characters, the limit. Shorten it"
+TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep, the limit. Flatten them"
 
 
-@runtime_checkable
-class Frame(Protocol):
-    """As much of a pandas frame as is used."""
-
-    @property
-    def columns(self) -> Any: ...
-    @property
-    def index(self) -> Any: ...
-    def reset_index(self) -> Any: ...
-    def itertuples(self, index: bool = ..., name: None = ...) -> Iterable[Any]: ...
+class PastLimit(ValueError):
+    pass
 
 
-Source = Table | str | PathLike[str] | Frame | Iterable[Mapping[str, Any]] | Mapping[str, Any]
-
-_WORKBOOK_SIGNS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_SUMMARY = re.compile(
-    r"((grand|overall) )?(averages?|avg|mean|median|totals?|sum|std|moyenne|mittelwert|durchschnitt|summe|gesamt"
-    r"|promedio)( scores?)?[\s:.]*",
-    re.IGNORECASE,
-)
+def check_size(name: str, size: int = 0, cells: int = 0) -> None:
+    if size > MAX_FILE_BYTES:
+        raise InputError(f"{name} holds more than {MAX_FILE_BYTES // 10**6:,} MB, the limit. Split it.")
+    if cells > MAX_CELLS:
+        raise InputError(f"{name} spans more than {MAX_CELLS:,} cells, the limit. Split it, or delete stray cells.")
 
 
-def read_table(source: Source, settings: ReadingSettings = DETECT) -> Table:
-    if isinstance(source, Table):
-        table = source
-    elif isinstance(source, str | PathLike):
-        table = _read_file(Path(source).expanduser(), settings)
-    elif isinstance(source, Frame):
-        table = _read_frame(source)
-    elif isinstance(source, Mapping):
-        table = read_document("the data", dict(source), settings)
-    elif isinstance(source, Iterable):
-        table = from_records("the data", enumerate(source, 1))
-    else:
-        raise InputError(f"A {type(source).__name__} is not a table. Give a path, a pandas frame or a list of dicts.")
-    table = unwrap(_without_padding(table), settings)
-    if not table.rows:
-        raise InputError(f"{table.name} has no rows. Add at least one; a table needs a header line above it.")
-    return table
+def tidy(value: Any, depth: int = 0) -> JsonValue:
+    """Any value of a file or a frame as plain JSON that can be stored. NaN and its kin become None."""
+    kind = type(value)
+    if kind is str:
+        if len(value) > MAX_CELL_CHARACTERS:
+            raise PastLimit(TOO_LONG)
+        return str(value) if value.isascii() else encodable(value)
+    if kind is float:
+        return None if math.isnan(value) else value if math.isfinite(value) else str(value)
+    if value is None or kind is bool:
+        return value if value is None else bool(value)
+    if kind is int:
+        return int(value) if value.bit_length() < 64 else str(value)
+    if depth >= MAX_DEPTH:
+        raise PastLimit(TOO_DEEP)
+    if kind is dict or isinstance(value, Mapping):
+        return {encodable(str(key)): tidy(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [tidy(item, depth + 1) for item in value]
+    return tidy(_builtin(value), depth + 1)
 
 
-def _read_file(path: Path, settings: ReadingSettings) -> Table:
-    name, suffix = path.name, path.suffix.lower()
-    try:
-        check_size(name, path.stat().st_size)
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)  # a pipe has no size
-    except FileNotFoundError:
-        raise InputError(f"{path}: no such file. Check the path.") from None
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Give the path of a file that you can read.") from None
-    check_size(name, len(content))
-    # The readers that need a large library are imported only for a file of their kind.
-    if content.startswith(_WORKBOOK_SIGNS):
-        from ragmeter.dataset.workbook import read_workbook
-
-        return read_workbook(name, content, settings)
-    if content.startswith(b"PAR1") and b"\0" in content:
-        from ragmeter.dataset.parquet import read_parquet
-
-        return read_parquet(path)
-    text, notes = decode(name, content, settings.encoding)
-    if not text.strip():
-        raise InputError(f"{name} is empty. Add a header and at least one row.")
-    if suffix in (".yaml", ".yml"):
-        from ragmeter.dataset.yaml_files import read_yaml
-
-        table = read_yaml(name, text, settings)
-    elif suffix in (".json", ".jsonl", ".ndjson") or re.match(r'[\s\[]*\{\s*"', text):
-        table = read_json(name, text, settings)
-    else:
-        table = read_delimited(name, text, settings)
-    return replace(table, notes=(*notes, *table.notes))
+def _builtin(value: Any) -> Any:
+    if type(value).__name__ in ("NAType", "NaTType"):  # pandas's gaps
+        return None
+    if isinstance(value, datetime):
+        return value.isoformat().removesuffix("T00:00:00")
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, Decimal):
+        return float(value)
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if hasattr(value, "tolist"):  # numpy's arrays and scalars
+        return value.tolist()
+    if hasattr(value, "model_dump"):  # such as LangChain's documents and messages
+        return value.model_dump()
+    return str.__str__(value) if isinstance(value, str) else str(value)
 
 
-def _read_frame(frame: Frame) -> Table:
-    if any(name is not None and name not in frame.columns for name in frame.index.names):
-        frame = frame.reset_index()
-    columns: Sequence[Hashable] = list(frame.columns)
-    if repeated := [column for column in columns if columns.count(column) > 1]:
-        raise InputError(f"The frame has two columns called `{repeated[0]}`. Rename one.")
-    records = (dict(zip(columns, cells, strict=True)) for cells in frame.itertuples(index=False, name=None))
-    return from_records("the frame", enumerate(records, 1))
+class TableRow(NamedTuple):
+    number: int  # the row that a spreadsheet shows, the line of a JSON Lines file, or else the position from 1
+    cells: dict[str, JsonValue]  # by column; a record may lack some columns
 
 
-def _without_padding(table: Table) -> Table:
-    """Drops empty rows, a saved index, and the summary rows that end a sheet."""
-    if index := [column for column in table.columns if _is_index(table, column)]:
-        table = replace(table, columns=tuple(column for column in table.columns if column not in index))
-        for row in table.rows:
-            for column in index:
-                if not _SUMMARY.fullmatch(str(row.cells.get(column))):
-                    row.cells.pop(column, None)
-    rows = [row for row in table.rows if not all(map(is_blank, row.cells.values()))]
-    notes = list(table.notes)
-    summaries: list[int] = []
-    while len(rows) > 1 and _is_summary(rows[-1]):
-        summaries.insert(0, rows.pop().number)
-    if summaries:
-        notes.append(f"Skipped {name_rows(summaries)}: a summary of the rows above.")
-    return replace(table, rows=tuple(rows), notes=tuple(notes))
+@dataclass(frozen=True)
+class Table:
+    name: str
+    columns: tuple[str, ...]
+    rows: tuple[TableRow, ...]
+    notes: tuple[str, ...] = ()
+    flat: bool = False  # its format has no lists, so that cells must spell them
+
+    def error(self, row: int, message: str) -> InputError:
+        return InputError(f"{self.name}, row {row}: {message}")
 
 
-def _is_index(table: Table, column: str) -> bool:
-    if not re.fullmatch(r"(unnamed|indexlevel)\d+|", plain(column)):
-        return False
-    cells = (str(cell).strip() for row in table.rows if not is_blank(cell := row.cells.get(column)))
-    return all(re.fullmatch(r"\d+(\.0)?", cell) or _SUMMARY.fullmatch(cell) for cell in cells)
-
-
-def _is_summary(row: TableRow) -> bool:
-    """A word such as Average, and else only numbers."""
-    words = []
-    for cell in row.cells.values():
+def from_records(name: str, records: Iterable[tuple[int, Any]], notes: Sequence[str] = ()) -> Table:
+    rows = []
+    for number, record in records:
+        if isinstance(record, str):  # a bare list of questions
+            record = {"user_input": record}
+        if not isinstance(record, Mapping):
+            raise InputError(f'{name}, row {number}: not a record. Write each row like {{"user_input": "Why?"}}.')
         try:
-            as_number(cell)
-        except BadCell:
-            words.append(as_text(cell) if isinstance(cell, str) else "")
-    return bool(words) and all(_SUMMARY.fullmatch(word) for word in words)
+            rows.append(TableRow(number, {encodable(str(key)).strip(): tidy(cell) for key, cell in record.items()}))
+        except PastLimit as error:
+            raise InputError(f"{name}, row {number}: {error}.") from None
+    return Table(name, tuple({column: None for row in rows for column in row.cells}), tuple(rows), tuple(notes))
+
+
+def name_rows(numbers: Sequence[int]) -> str:
+    """`row 4`, `rows 4, 9`, or the first few and a count."""
+    more = f" and {len(numbers) - 5:,} more" if len(numbers) > 5 else ""
+    return f"{'row' if len(numbers) == 1 else 'rows'} {', '.join(map(str, numbers[:5]))}{more}"
+
+
+def choose_part(
+    name: str, noun: str, fits: Mapping[str, tuple[bool, int]], settings: ReadingSettings
+) -> tuple[str, list[str]]:
+    """Of a file's several tables, the one with the rows, and a note on the others. `fits` are their headers' fits."""
+    if settings.sheet is not None:
+        alike = [part for part in fits if part.strip().casefold() == settings.sheet.strip().casefold()]
+        if not alike:
+            raise InputError(f"{name} has no {noun} `{settings.sheet}` with rows. {suggestion(settings.sheet, fits)}")
+        return alike[0], []
+    best = max((has_question, known > 0) for has_question, known in fits.values())
+    first, *rivals = (part for part, (has_question, known) in fits.items() if (has_question, known > 0) == best)
+    if rivals:
+        raise InputError(
+            f"{name}: more than one {noun} could be meant: {_listed([first, *rivals])}. "
+            f'Choose with `--sheet "{first}"`, or `sheet` under [reading] in the profile.'
+        )
+    others = [part for part in fits if part != first]
+    return first, [f"Read the {noun} `{first}`, and not {_listed(others)}."] if others else []
+
+
+def _listed(parts: Sequence[str]) -> str:
+    return shorten(", ".join(f"`{part}`" for part in parts), 400)

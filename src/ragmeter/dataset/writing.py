@@ -13,9 +13,9 @@ from typing import Any
 from filelock import FileLock
 from pydantic import JsonValue
 
-from ragmeter.dataset.bounds import MAX_CELL_CHARACTERS, PastLimit, tidy
 from ragmeter.dataset.fields import spells_texts
-from ragmeter.dataset.formulas import escape, unescape
+from ragmeter.dataset.spreadsheets import escape, unescape
+from ragmeter.dataset.table import MAX_CELL_CHARACTERS, PastLimit, tidy
 from ragmeter.errors import InputError
 
 Records = list[dict[str, JsonValue]]

@@ -1,14 +1,15 @@
 """The retrieval stage: a vector for each chunk, searched by cosine."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from ragmeter.dataset.corpus import Document
-from ragmeter.demo.chunks import chunks_of
 from ragmeter.judge.embedded.embedder import LocalEmbedder
-from ragmeter.run.progress import Progress
+from ragmeter.utils.progress import Progress
+from ragmeter.utils.sentences import split_sentences
 
 CHUNKS_PER_ANSWER = 5
 _BATCH = 64
@@ -47,3 +48,19 @@ class Index:
         scores = self._vectors @ embedder.encode([query])[0]
         best = np.argsort(-scores, kind="stable")[:CHUNKS_PER_ANSWER]
         return [Hit(**vars(self.chunks[place]), score=round(float(scores[place]), 4)) for place in best]
+
+
+CHUNK_CHARACTERS = 600
+
+
+def chunks_of(document: Document) -> Iterator[Document]:
+    """A chunk for each paragraph, with a long one cut between sentences. A chunk keeps its document's id."""
+    for paragraph in re.split(r"\n\s*\n", document.text):
+        text = ""
+        for sentence in split_sentences(paragraph):
+            if text and len(text) + len(sentence) >= CHUNK_CHARACTERS:
+                yield Document(document.id, document.title, text)
+                text = ""
+            text = f"{text} {sentence}".lstrip()
+        if text:
+            yield Document(document.id, document.title, text)

@@ -1,15 +1,129 @@
 """The demo's RAG system: rephrase, retrieve, generate."""
 
+import math
+import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from ragmeter.demo.faults import OTHER_EMBEDDING_MODEL, Fault
-from ragmeter.demo.generators import QuotingGenerator, WeakGenerator
+from ragmeter.demo.faults import CHATTY_REPHRASER_MODEL, OTHER_EMBEDDING_MODEL, WEAK_GENERATOR_MODEL, Fault
 from ragmeter.demo.index import Hit, Index
-from ragmeter.demo.rephrasers import ChattyRephraser, rephrase
 from ragmeter.errors import InputError
 from ragmeter.judge.embedded.embedder import LocalEmbedder
-from ragmeter.records import Turn
+from ragmeter.judge.embedded.hub import read_json, shared
+from ragmeter.models.rows import Turn
+from ragmeter.utils.sentences import split_sentences
+
+_PROMPT_TOKENS = 512
+
+
+class LanguageModel:
+    def __init__(self, folder: Path) -> None:
+        import torch
+        from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
+        from transformers.utils import logging
+
+        logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+        logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+        self._is_chat = not read_json(folder / "config.json").get("is_encoder_decoder")
+        family = AutoModelForCausalLM if self._is_chat else AutoModelForSeq2SeqLM
+        self._model = family.from_pretrained(folder, dtype=torch.float32)
+        self._tokenizer = AutoTokenizer.from_pretrained(folder, truncation_side="left")
+
+    @classmethod
+    def named(cls, name: str) -> "LanguageModel":
+        return shared(cls, name, "The demo")
+
+    def reply(self, turns: Sequence[Turn], max_tokens: int) -> str:
+        """The likeliest reply, so that a run can be repeated. A prompt that is too long loses its start."""
+        from ragmeter.judge.embedded.encoder import running
+
+        with running:
+            if self._is_chat:
+                messages = [turn.model_dump() for turn in turns]
+                prompt = self._tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+            else:
+                prompt = "\n\n".join(turn.content for turn in turns)
+            inputs = self._tokenizer(prompt, return_tensors="pt", truncation=True, max_length=_PROMPT_TOKENS)
+            tokens = self._model.generate(**inputs, max_new_tokens=max_tokens, do_sample=False)[0]
+            written = tokens[inputs["input_ids"].shape[1] :] if self._is_chat else tokens
+            return str(self._tokenizer.decode(written, skip_special_tokens=True)).strip()
+
+
+_GREETING = re.compile(r"^(?:(?:hi|hello|hey|thanks|thank you|ok|okay|please|sorry)[,.!]+\s+)+(?=\S)", re.IGNORECASE)
+_POINTS_BACK = re.compile(
+    r"\b(it|its|they|them|their|this|that|these|those|he|she|his|her|there|one|ones)\b", re.IGNORECASE
+)
+_CHATTY_PROMPT = (
+    "Message: {question}\n\nYou rewrite messages into search queries. "
+    "First greet me and explain what makes a good search query. Then rewrite the message."
+)
+_CHATTY_TOKENS = 40
+
+
+def rephrase(question: str, history: Sequence[Turn]) -> str:
+    """Drops a greeting, and puts the previous question before one that points back to it."""
+    previous = [turn.content for turn in history if turn.role == "user"][-1:] if _POINTS_BACK.search(question) else []
+    return " ".join(_GREETING.sub("", text.strip()) for text in (*previous, question))
+
+
+class ChattyRephraser:
+    """It is asked to explain itself first, and all that it writes is searched for."""
+
+    def __init__(self) -> None:
+        self._model = LanguageModel.named(CHATTY_REPHRASER_MODEL)
+
+    def __call__(self, question: str, history: Sequence[Turn]) -> str:
+        prompt = Turn(role="user", content=_CHATTY_PROMPT.format(question=question))
+        return self._model.reply([*history[-2:], prompt], _CHATTY_TOKENS) or question
+
+
+REFUSAL = "I don't know: I could not find the answer in the documents."
+
+_LEAST_FIT = 0.4
+_WEAK_TOKENS = 40
+
+
+class QuotingGenerator:
+    """Answers with the retrieved sentence that fits the question best, or declines. It needs no language model."""
+
+    def __init__(self, index: Index) -> None:
+        self._embedder = LocalEmbedder(index.model)
+        self._chunks = len(index.chunks)
+        self._chunks_with = Counter(stem for chunk in index.chunks for stem in _stems(chunk.text))
+
+    def __call__(self, question: str, hits: Sequence[Hit]) -> str:
+        found = [(hit, sentence) for hit in hits for sentence in split_sentences(hit.text)]
+        asked, *vectors = self._embedder.encode([question, *(sentence for _, sentence in found)])
+        # Meaning alone favours sentences that name the subject and say nothing about it.
+        fits = [
+            (float(vector @ asked) + self._cover(question, sentence) + hit.score) / 3
+            for (hit, sentence), vector in zip(found, vectors, strict=True)
+        ]
+        return found[fits.index(max(fits))][1] if max(fits) >= _LEAST_FIT else REFUSAL
+
+    def _cover(self, question: str, sentence: str) -> float:
+        """The share of the question's words that the sentence holds, with rare words counting more."""
+        rarity = {stem: math.log((self._chunks + 2) / (self._chunks_with[stem] + 1)) for stem in _stems(question)}
+        held = math.fsum(rarity.get(stem, 0) for stem in _stems(sentence))
+        return held / math.fsum(rarity.values()) if rarity else 0.0
+
+
+def _stems(text: str) -> set[str]:
+    """A word's beginning stands in for its stem, in any language."""
+    return {word[:5] for word in re.findall(r"[^\W_]+", text.casefold())}
+
+
+class WeakGenerator:
+    def __init__(self) -> None:
+        self._model = LanguageModel.named(WEAK_GENERATOR_MODEL)
+
+    def __call__(self, question: str, hits: Sequence[Hit]) -> str:
+        # The best chunk goes last, since a long prompt loses its start.
+        sources = "\n".join(hit.text for hit in reversed(hits))
+        prompt = f"{sources}\n\nAnswer this question in a full sentence: {question}"
+        return self._model.reply([Turn(role="user", content=prompt)], _WEAK_TOKENS)
 
 
 @dataclass(frozen=True)

@@ -3,20 +3,23 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 import numpy as np
 from pydantic import JsonValue
 
-from ragmeter.compare.yardstick import yardstick
-from ragmeter.drift.records import Point
-from ragmeter.judge.canary import CanaryResult
+from ragmeter.comparison.comparability import yardstick
+from ragmeter.errors import InputError
 from ragmeter.metrics.overall import OVERALL
 from ragmeter.metrics.settings import Weights
-from ragmeter.run.records import MetricSummary, Run
-from ragmeter.stats.charts import WARM_UP
+from ragmeter.models.drift import CanaryResult, Point
+from ragmeter.models.runs import MetricSummary, Run
+from ragmeter.stats.drift import WARM_UP
 from ragmeter.stats.sample import Floats
 from ragmeter.store.database import Database, select
 from ragmeter.store.runs import list_runs
+from ragmeter.store.spool import Change
+from ragmeter.store.store import Store
 
 # A question whose wording or expectations change is a new question, with a level of its own.
 _ASKED = f"""
@@ -143,3 +146,15 @@ def count_scored_questions(db: Database, run: Run) -> dict[str, int]:
     query = """SELECT metric, count(DISTINCT case_id) FROM stored.scores JOIN stored.answers USING (run_id, position)
         WHERE run_id = ? AND value IS NOT NULL GROUP BY metric"""
     return dict(db.execute(query, [run.run_id]).fetchall())
+
+
+def accept_level(store: Store, profile: str) -> str:
+    """Starts a new baseline at the series' last run, and returns that run's id."""
+    with store.reading() as db:
+        runs = read_history(db, profile).runs
+    if not runs:
+        raise InputError(f"`{profile}` has no monitored run, so no level to accept. Add one with `run --monitor`.")
+    record = {"profile": profile, "run_id": runs[-1].run_id, "accepted_at": datetime.now(UTC)}
+    store.write([Change("accepted_levels", [record])])
+    store.load()
+    return runs[-1].run_id

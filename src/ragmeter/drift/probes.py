@@ -9,11 +9,11 @@ from urllib.parse import quote
 
 from pydantic import JsonValue
 
-from ragmeter.drift.settings import IndexSettings
+from ragmeter.config.sections import IndexSettings
 from ragmeter.errors import CannotMeasure, RagmeterError, missing_extra
-from ragmeter.settings import secret
 from ragmeter.sut.template import fill_text
-from ragmeter.text import count, encodable, shorten
+from ragmeter.utils.settings import secret
+from ragmeter.utils.text import count, encodable, shorten
 
 MISSING_IDS = "missing_ids"
 _TIMEOUT = 15  # seconds

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ragmeter.drift.probes import MISSING_IDS
-from ragmeter.drift.records import Suspect
-from ragmeter.run.provenance import shaping_answers
-from ragmeter.run.records import Run
+from ragmeter.models.drift import Suspect
+from ragmeter.models.runs import Run
 from ragmeter.store.database import Database, select
-from ragmeter.text import count, shorten
+from ragmeter.sut.settings import shaping_answers
+from ragmeter.utils.text import count, shorten
 
 _ANSWERS = """
 SELECT avg(len(coalesce(retrieved_contexts, retrieved_ids))) AS chunks, mode(model ORDER BY model) AS model

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from ragmeter.drift.records import DriftReport, MetricDrift
-from ragmeter.report.blocks import Block, Table
-from ragmeter.report.wording import figure
-from ragmeter.text import count, shorten
+from ragmeter.models.drift import DriftReport, MetricDrift
+from ragmeter.utils.formatting import Block, Table, figure
+from ragmeter.utils.text import count, shorten
 
 _QUESTIONS_SHOWN = 5
 

@@ -7,16 +7,16 @@ from functools import cached_property, partial
 
 from ragmeter.dataset.cases import derived_id
 from ragmeter.dataset.corpus import Document
-from ragmeter.dataset.duplicates import find_duplicates
+from ragmeter.dataset.review import find_duplicates
 from ragmeter.errors import JudgeFailure
 from ragmeter.generate.ledger import Ledger
 from ragmeter.generate.passages import Passages
 from ragmeter.generate.prompts import ANSWERABLE, WRITING, Draft, Kind, as_data, read_answerable, read_draft
 from ragmeter.judge.interface import AskClaims, AskSupport, Judge
 from ragmeter.judge.llm.chat import Chat
-from ragmeter.records import Case
-from ragmeter.settings import HIDDEN
-from ragmeter.text import digest
+from ragmeter.models.rows import Case
+from ragmeter.utils.settings import HIDDEN
+from ragmeter.utils.text import digest
 
 REJECTIONS = {
     "nothing_to_ask": "the model found nothing to ask",

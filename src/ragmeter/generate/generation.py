@@ -6,29 +6,29 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-from ragmeter.concurrency import Lane
+from ragmeter.config.profile import Profile
 from ragmeter.errors import InputError, RagmeterError
+from ragmeter.evaluation.clients import CACHE_FILE, require_listening
+from ragmeter.evaluation.summary import total_usage
 from ragmeter.generate.documents import Library
 from ragmeter.generate.drafting import Attempt, Drafter
 from ragmeter.generate.ledger import Ledger, open_ledger
 from ragmeter.generate.passages import Passages
 from ragmeter.generate.prompts import Kind
+from ragmeter.judge.budget import Meter
 from ragmeter.judge.cache import Cache
 from ragmeter.judge.canary import current_epoch
+from ragmeter.judge.client import Panel
 from ragmeter.judge.interface import listening
 from ragmeter.judge.llm.chat import Chat
 from ragmeter.judge.llm.judge import LlmJudge
 from ragmeter.judge.llm.prompts import wordings
-from ragmeter.judge.llm.settings import LlmJudgeSettings
-from ragmeter.judge.meter import Meter
-from ragmeter.judge.panel import Panel
-from ragmeter.profile import Profile
-from ragmeter.records import Record
-from ragmeter.run.progress import Progress
-from ragmeter.run.records import Usage
-from ragmeter.run.services import CACHE_FILE, require_listening
-from ragmeter.run.summary import total_usage
-from ragmeter.text import count, digest, suggestion
+from ragmeter.judge.settings import LlmJudgeSettings
+from ragmeter.models.rows import Record
+from ragmeter.models.runs import Usage
+from ragmeter.utils.concurrency import Lane
+from ragmeter.utils.progress import Progress
+from ragmeter.utils.text import count, digest, suggestion
 
 _PATTERN: tuple[Kind, ...] = ("simple", "multi_document", "unanswerable", "simple", "simple")
 _TRIES_AN_ITEM, _SPARE_TRIES = 3, 2

@@ -13,9 +13,9 @@ from pydantic_core import to_json
 
 from ragmeter.dataset.writing import check_destination, write_table
 from ragmeter.errors import InputError
-from ragmeter.home import writing
-from ragmeter.records import Call
-from ragmeter.text import digest
+from ragmeter.models.rows import Call
+from ragmeter.utils.files import writing
+from ragmeter.utils.text import digest
 
 
 class Ledger:

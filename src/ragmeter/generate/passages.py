@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
 from ragmeter.dataset.corpus import Document
-from ragmeter.sentences import split_sentences
-from ragmeter.text import digest
+from ragmeter.utils.sentences import split_sentences
+from ragmeter.utils.text import digest
 
 PASSAGE_CHARACTERS = 1500
 

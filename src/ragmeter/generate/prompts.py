@@ -6,8 +6,8 @@ from typing import Literal
 from ragmeter.dataset.corpus import Document
 from ragmeter.judge.llm.parsing import Object, Unusable
 from ragmeter.judge.llm.prompts import TEXT, Prompt, record
-from ragmeter.records import Record
-from ragmeter.text import encodable
+from ragmeter.models.rows import Record
+from ragmeter.utils.text import encodable
 
 Kind = Literal["simple", "multi_document", "unanswerable"]
 

@@ -12,12 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import JsonValue, ValidationError
 
-from ragmeter.concurrency import together
 from ragmeter.errors import CannotMeasure
-from ragmeter.judge.interface import Embedder, Judge, Reply, Request
-from ragmeter.judge.meter import Meter
-from ragmeter.judge.origin import Origin, gathering_origins, report_origin
-from ragmeter.text import digest
+from ragmeter.judge.budget import Meter
+from ragmeter.judge.interface import Embedder, Judge, Origin, Reply, Request, gathering_origins, report_origin
+from ragmeter.utils.concurrency import together
+from ragmeter.utils.text import digest
 
 _LOCK_WAIT = 30.0  # seconds
 _KEY_LENGTH = 32

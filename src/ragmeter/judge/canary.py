@@ -6,27 +6,20 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from ragmeter.concurrency import together
 from ragmeter.errors import CannotMeasure, JudgeFailure
-from ragmeter.home import write_whole
 from ragmeter.judge.interface import AskSupport, Judge
 from ragmeter.judge.settings import JudgeSettings
-from ragmeter.records import Record, Row
-from ragmeter.text import digest
+from ragmeter.models.drift import CanaryResult
+from ragmeter.models.rows import Record, Row
+from ragmeter.utils.concurrency import together
+from ragmeter.utils.files import write_whole
+from ragmeter.utils.text import digest
 
 _ROUNDS_AT_START = 2
 _DECOY_EVERY = 3
 _MOST_CLAIMS = 4
 
 Supported = tuple[bool, ...]
-
-
-class CanaryResult(Record):
-    changed: bool
-    departed: int  # requests with a verdict other than the frozen one
-    asked: int
-    departed_at_start: int
-    asked_at_start: int
 
 
 class _Frozen(Record):
@@ -81,7 +74,7 @@ def _read(path: Path) -> _Frozen | None:
 
 
 async def _test(judge: Judge, frozen: _Frozen, size: int) -> CanaryResult:
-    from ragmeter.stats.trust import judge_changed
+    from ragmeter.stats.agreement import judge_changed
 
     departed, asked = await _departures(judge, frozen.requests[:size], frozen.verdicts[:size])
     if not asked:

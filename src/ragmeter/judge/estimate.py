@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import JsonValue
 
-from ragmeter.batching import Batcher
-from ragmeter.concurrency import together
+from ragmeter.judge.budget import price
 from ragmeter.judge.cache import Cache
+from ragmeter.judge.client import Panel, bare_embedder, bare_judges
 from ragmeter.judge.interface import (
     AskClaims,
     AskRating,
@@ -29,15 +29,13 @@ from ragmeter.judge.interface import (
 )
 from ragmeter.judge.llm.chat import encode
 from ragmeter.judge.llm.embedder import BATCH, Item
-from ragmeter.judge.llm.messages import QUESTIONS, message
+from ragmeter.judge.llm.judge import QUESTIONS, message
 from ragmeter.judge.llm.prompts import Prompt, wordings
-from ragmeter.judge.llm.settings import LlmJudgeSettings
-from ragmeter.judge.meter import price
-from ragmeter.judge.panel import Panel, bare_embedder, bare_judges
-from ragmeter.judge.settings import EmbeddingsSettings, JudgeSettings
-from ragmeter.records import Call, Record, Verdict
-from ragmeter.sentences import split_sentences
-from ragmeter.text import digest, encodable, rough_tokens
+from ragmeter.judge.settings import EmbeddingsSettings, JudgeSettings, LlmJudgeSettings
+from ragmeter.models.rows import Call, Record, Verdict
+from ragmeter.utils.concurrency import Batcher, together
+from ragmeter.utils.sentences import split_sentences
+from ragmeter.utils.text import digest, encodable, rough_tokens
 
 # Guesses, in tokens.
 _VERDICT = 40

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
-from ragmeter.concurrency import together
 from ragmeter.judge.interface import (
     AskClaims,
     AskRating,
@@ -16,8 +15,9 @@ from ragmeter.judge.interface import (
     Rating,
     Relevancy,
 )
-from ragmeter.records import Answer, Case, Check, Verdict
-from ragmeter.sentences import split_sentences
+from ragmeter.models.rows import Answer, Case, Check, Verdict
+from ragmeter.utils.concurrency import together
+from ragmeter.utils.sentences import split_sentences
 
 T = TypeVar("T")
 Verdicts = tuple[Verdict, ...]

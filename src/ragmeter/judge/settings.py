@@ -1,13 +1,94 @@
 """The `[judge]` and `[embeddings]` sections of a profile."""
 
 from difflib import get_close_matches
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, Tag
+from pydantic import Discriminator, Field, JsonValue, StrictBool, Tag, field_validator, model_validator
 
-from ragmeter.judge.embedded.settings import DEFAULT_EMBEDDING_MODEL, EmbeddedJudgeSettings
-from ragmeter.judge.llm.settings import LlmJudgeSettings
-from ragmeter.settings import Endpoint, Url
+from ragmeter.utils.settings import Endpoint, Fields, Section, Url
+
+DEFAULT_EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+class EmbeddedJudgeSettings(Section):
+    kind: Literal["embedded"] = Field(default="embedded", description="The kind of judge when there is no `base_url`.")
+    model: str = Field(
+        default="cross-encoder/nli-deberta-v3-small", description="An NLI model: its name on the hub, or a folder."
+    )
+    embedding_model: str = Field(
+        default=DEFAULT_EMBEDDING_MODEL,
+        description="A sentence embedding model that finds evidence and scores relevancy: a hub name, or a folder.",
+    )
+
+
+OutputMode = Literal["json_schema", "json_object", "text"]
+CapField = Literal["max_tokens", "max_completion_tokens"]
+
+_OWN_FIELDS = {
+    "model": "`model`",
+    "messages": "`[judge.prompts]`",
+    "response_format": "`output_mode`",
+    "temperature": "`temperature`",
+    "seed": "`seed`",
+    "max_tokens": "`max_tokens`",
+    "max_completion_tokens": "`max_tokens`",
+}
+
+
+class PromptSettings(Section):
+    """Instructions in place of the built-in ones. The description of the reply's format is still added."""
+
+    claims: str | None = Field(default=None, min_length=1, description="How to break a text into claims.")
+    support: str | None = Field(default=None, min_length=1, description="How to check claims against sources.")
+    questions: str | None = Field(default=None, min_length=1, description="How to write questions from an answer.")
+    rating: str | None = Field(default=None, min_length=1, description="How to rate an answer on a criterion.")
+
+
+class LlmJudgeSettings(Endpoint):
+    kind: Literal["openai"] = Field(default="openai", description="Implied by `base_url`.")
+    base_url: Url = Field(description="An OpenAI-compatible API, such as http://localhost:11434/v1.")
+    model: str = Field(description="The model's name at that API.")
+    output_mode: OutputMode | None = Field(default=None, description="How JSON is asked for. Unset: found by trial.")
+    temperature: StrictBool | Annotated[float, Field(ge=0)] = Field(
+        default=True, description="A number, or `false` to send none. `true`: 0, if the endpoint takes it."
+    )
+    seed: StrictBool | int = Field(
+        default=True, description="A number, or `false` to send none. `true`: a fixed one, if the endpoint takes it."
+    )
+    max_tokens: int | None = Field(
+        default=None, ge=1, description="The most tokens in a reply. Unset: 2,048, and more after a cut-off reply."
+    )
+    max_tokens_field: CapField | None = Field(default=None, description="That limit's name. Unset: found by trial.")
+    max_prompt_tokens: int | None = Field(
+        default=None, ge=512, description="Longer prompts are split, at 4 bytes a token. Unset: found by trial."
+    )
+    body: Fields = Field(default={}, description="More request fields, such as `reasoning_effort`.")
+    prompts: PromptSettings = Field(default_factory=PromptSettings, description="Your own instructions to the judge.")
+    both_wordings: bool = Field(default=False, description="Judge twice, with differently worded prompts, and average.")
+    input_price: float | None = Field(default=None, ge=0, description="The price of a million prompt tokens.")
+    output_price: float | None = Field(default=None, ge=0, description="The price of a million reply tokens.")
+    max_cost: float | None = Field(
+        default=None, gt=0, description="A run stops, resumable, once the judge and embeddings have cost this much."
+    )
+
+    @field_validator("body")
+    @classmethod
+    def _leave_own_fields(cls, body: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        for name in body:
+            if name in _OWN_FIELDS:
+                raise ValueError(f"ragmeter sets `{name}` itself. Use the judge's {_OWN_FIELDS[name]} instead")
+        if body.get("stream"):
+            raise ValueError("the judge's replies cannot be streamed. Delete `stream`")
+        return body
+
+    @model_validator(mode="after")
+    def _need_prices(self) -> Self:
+        prices = (self.input_price, self.output_price)
+        if None in prices and (self.max_cost is not None or prices != (None, None)):
+            raise ValueError(
+                "costs need both `input_price` and `output_price`. Set each to the price of a million tokens"
+            )
+        return self
 
 
 def _kind(given: Any) -> str | None:

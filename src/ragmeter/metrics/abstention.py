@@ -3,7 +3,7 @@
 from ragmeter.judge.evidence import Evidence
 from ragmeter.metrics.metric import Metric
 from ragmeter.metrics.settings import ScoringSettings
-from ragmeter.records import Score
+from ragmeter.models.rows import Score
 
 
 async def _score(evidence: Evidence, _: ScoringSettings) -> Score:

@@ -1,11 +1,11 @@
 """Answer correctness: agreement with the reference, claim by claim, blended with the cosine of the two texts."""
 
-from ragmeter.concurrency import together
 from ragmeter.judge.evidence import Evidence
 from ragmeter.judge.interface import BOTH_MODELS
 from ragmeter.metrics.metric import DECLINED, Metric, best
 from ragmeter.metrics.settings import ScoringSettings
-from ragmeter.records import Score
+from ragmeter.models.rows import Score
+from ragmeter.utils.concurrency import together
 
 
 def factual_score(tp: int, fp: int, fn: int, settings: ScoringSettings) -> float:

@@ -4,10 +4,9 @@ from statistics import fmean
 
 from ragmeter.judge.evidence import Evidence
 from ragmeter.judge.interface import BOTH_MODELS
-from ragmeter.metrics.conversation import readings
-from ragmeter.metrics.metric import DECLINED, Metric
+from ragmeter.metrics.metric import DECLINED, Metric, readings
 from ragmeter.metrics.settings import ScoringSettings
-from ragmeter.records import Score
+from ragmeter.models.rows import Score
 
 
 async def _score(evidence: Evidence, _: ScoringSettings) -> Score:

@@ -1,10 +1,10 @@
 """Metrics that cross two sets of verdicts to tell where claims came from. They need no call of their own."""
 
-from ragmeter.concurrency import together
 from ragmeter.judge.evidence import Evidence, supported_share
 from ragmeter.metrics.metric import Input, Metric, best
 from ragmeter.metrics.settings import ScoringSettings
-from ragmeter.records import Score
+from ragmeter.models.rows import Score
+from ragmeter.utils.concurrency import together
 
 _NEEDS: tuple[Input, ...] = ("reference", "retrieved_contexts")
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ragmeter.judge.evidence import Evidence, Verdicts
 from ragmeter.metrics.metric import RETRIEVED_NOTHING, Metric, best
 from ragmeter.metrics.settings import ScoringSettings
-from ragmeter.records import Score
+from ragmeter.models.rows import Score
 
 
 def precisions_at(ranks: Sequence[int]) -> list[float]:

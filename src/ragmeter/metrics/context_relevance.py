@@ -4,7 +4,7 @@ from ragmeter.judge.evidence import Evidence
 from ragmeter.metrics.context_precision import supporting_sources
 from ragmeter.metrics.metric import RETRIEVED_NOTHING, Metric
 from ragmeter.metrics.settings import ScoringSettings
-from ragmeter.records import Score
+from ragmeter.models.rows import Score
 
 
 async def _score(evidence: Evidence, _: ScoringSettings) -> Score:

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
-from ragmeter.functions import in_thread, lasting_loop, load_function, source_files
 from ragmeter.judge.evidence import Evidence
 from ragmeter.metrics.metric import DECLINED, Metric
 from ragmeter.metrics.settings import CustomMetricSettings, ScoringSettings
-from ragmeter.records import Score
-from ragmeter.text import digest, encodable, shorten
+from ragmeter.models.rows import Score
+from ragmeter.utils.concurrency import in_thread, lasting_loop
+from ragmeter.utils.functions import load_function, source_files
+from ragmeter.utils.text import digest, encodable, shorten
 
 
 def custom_metric(name: str, custom: CustomMetricSettings) -> Metric:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from ragmeter.records import Row
+from ragmeter.models.rows import Row
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What a metric is."""
+"""What a metric is, and the arithmetic that several share."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Literal
 from ragmeter.judge.evidence import Evidence, Verdicts, supported_share
 from ragmeter.judge.interface import Model
 from ragmeter.metrics.settings import ScoringSettings
-from ragmeter.records import Score
+from ragmeter.models.rows import Case, Score
 
 Input = Literal["reference", "expected_ids", "retrieved_contexts", "retrieved_ids", "rephrased_query"]
 
@@ -35,3 +35,14 @@ def share_score(verdicts: Verdicts, claims_of: str) -> Score:
 def best(scores: list[Score]) -> Score:
     """Among alternative references, the best match counts."""
     return max(scores, key=lambda score: score.value or 0)
+
+
+def readings(case: Case) -> list[str]:
+    """The question alone, and after each earlier turn that a word like "it" most often points to.
+
+    "How deadly is it?" is far from any good restatement of itself, and near to one once its topic stands before it.
+    """
+    asked = [turn.content for turn in case.history if turn.role == "user"]
+    last = [turn.content for turn in case.history[-1:]]
+    topics = dict.fromkeys(topic for topic in asked[:1] + asked[-2:] + last if topic.strip())
+    return [case.user_input, *(f"{topic} {case.user_input}" for topic in topics)]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from ragmeter.metrics.settings import Weights
-from ragmeter.records import Answer, Case, Score
+from ragmeter.models.rows import Answer, Case, Score
 
 OVERALL = "overall"
 OVERALL_VERSION = "1"

@@ -8,8 +8,8 @@ from ragmeter.judge.evidence import Evidence
 from ragmeter.metrics.context_precision import precisions_at
 from ragmeter.metrics.metric import Metric
 from ragmeter.metrics.settings import ScoringSettings
-from ragmeter.records import Score
-from ragmeter.text import without_empty_fraction
+from ragmeter.models.rows import Score
+from ragmeter.utils.text import without_empty_fraction
 
 # From the ranks at which expected documents were found, how many were expected, and k.
 Formula = Callable[[Sequence[int], int, int], float]

@@ -3,11 +3,10 @@
 import re
 
 from ragmeter.judge.evidence import Evidence
-from ragmeter.metrics.conversation import readings
-from ragmeter.metrics.metric import Metric
+from ragmeter.metrics.metric import Metric, readings
 from ragmeter.metrics.settings import ScoringSettings
-from ragmeter.records import Score
-from ragmeter.sentences import split_sentences
+from ragmeter.models.rows import Score
+from ragmeter.utils.sentences import split_sentences
 
 # Chatter tends to hand over to the query with a colon, a dash or a quotation.
 _HANDOVER = re.compile(r"(?<=:)\s+|\s+[—–-]\s+|\s+(?=[\"“„«])")

@@ -3,13 +3,13 @@
 from collections.abc import Awaitable, Callable, Sequence
 from statistics import fmean
 
-from ragmeter.concurrency import together
 from ragmeter.errors import JudgeFailure
 from ragmeter.judge.evidence import Evidence
 from ragmeter.metrics.abstention import ABSTENTION
 from ragmeter.metrics.metric import Input, Metric
 from ragmeter.metrics.settings import ScoringSettings
-from ragmeter.records import Score
+from ragmeter.models.rows import Score
+from ragmeter.utils.concurrency import together
 
 # Whether the system shows a field anywhere in the run. It is None if no question was answered at all.
 IsExposed = Callable[[Input], Awaitable[bool | None]]

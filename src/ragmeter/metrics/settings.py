@@ -4,8 +4,8 @@ from typing import Literal, Self
 
 from pydantic import Field, JsonValue, ValidationInfo, field_validator, model_validator
 
-from ragmeter.functions import locate_function
-from ragmeter.settings import Section, Share
+from ragmeter.utils.functions import locate_function
+from ragmeter.utils.settings import Section, Share
 
 
 class Weights(Section):

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
 
-from ragmeter.compare.records import Comparison
-from ragmeter.drift.records import DriftReport
 from ragmeter.metrics.diagnosis import CAUSES
 from ragmeter.metrics.overall import OVERALL
-from ragmeter.report.dossier import Dossier
-from ragmeter.report.glossary import Stage, Term, explain, glossary, lead_metric, passes
-from ragmeter.report.wording import figure, interval, mend_first, percent
-from ragmeter.run.records import Run, Summary
-from ragmeter.text import count
+from ragmeter.models.comparisons import Comparison
+from ragmeter.models.drift import DriftReport
+from ragmeter.models.runs import Run, Summary
+from ragmeter.report.data import Dossier
+from ragmeter.report.wording import Stage, Term, explain, glossary, lead_metric, mend_first, passes
+from ragmeter.utils.formatting import figure, interval, percent
+from ragmeter.utils.text import count
 
 Tone = Literal["good", "doubt", "bad", "unknown"]
 

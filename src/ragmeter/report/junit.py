@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from ragmeter.compare.records import Comparison
-from ragmeter.home import write_whole
-from ragmeter.records import Row
+from ragmeter.evaluation.thresholds import check_thresholds
+from ragmeter.models.comparisons import Comparison
+from ragmeter.models.rows import Row
+from ragmeter.models.runs import Run
 from ragmeter.report.wording import coverage_sentence
-from ragmeter.run.records import Run
-from ragmeter.run.thresholds import check_thresholds
-from ragmeter.text import printable, shorten
+from ragmeter.utils.files import write_whole
+from ragmeter.utils.text import printable, shorten
 
 _TAGS = {"met": None, "missed": "failure", "error": "error", "skipped": "skipped"}
 # Inconclusive is not a pass, and says nothing against the change.

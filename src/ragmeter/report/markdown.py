@@ -1,28 +1,12 @@
 """Markdown for Prefect's artifacts and for pull requests."""
 
-import re
-from collections.abc import Iterable, Sequence
-
+from ragmeter.models.runs import Run
 from ragmeter.report import wording
-from ragmeter.run.records import Run
-from ragmeter.text import printable
-
-# An underscore inside a word is plain text, and metric names stay readable with it.
-_MARKUP = re.compile(r"[\\`*\[\]<>|~#&!$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d)[.)](?= )")
-# A backslash does not keep GitHub from making links and mentions, but a word joiner does.
-_SELF_LINKING = re.compile(r"(?<=:)(?=//)|(?<=www)(?=\.)|(?<=@)(?=\w)", re.IGNORECASE)
-
-
-def escape(text: str) -> str:
-    """Text on one line that stays text."""
-    line = _SELF_LINKING.sub("\u2060", " ".join(printable(text).split()))
-    return _MARKUP.sub(lambda found: "\\" + found.group(), line)
-
-
-def table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [[escape(cell) for cell in row] for row in (columns, *rows)]
-    lines.insert(1, ["---"] * len(columns))
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+from ragmeter.report.rows import WorstRow, rows_of_question, worst_rows
+from ragmeter.report.wording import lead_metric
+from ragmeter.store.database import Database
+from ragmeter.utils.formatting import Block, Table, as_markdown, escape, figure, table
+from ragmeter.utils.text import shorten
 
 
 def summary_markdown(run: Run) -> str:
@@ -43,3 +27,23 @@ def summary_markdown(run: Run) -> str:
         *(escape(sentence) for sentence in sentences if sentence),
     ]
     return "\n\n".join(blocks)
+
+
+_SHOWN = 10
+_WIDTH = 160
+
+
+def worst_rows_markdown(db: Database, run: Run) -> str:
+    columns = (lead_metric(run) or "Score", "Diagnosis", "Question", "Answer", "Reference")
+    cells = [_cells(db, run, worst) for worst in worst_rows(db, run, _SHOWN)]
+    found: Block = Table(columns, cells) if cells else "No row has a fault or is under the pass mark."
+    return as_markdown("The worst rows", [found, f"For more: ragmeter show {run.run_id}"])
+
+
+def _cells(db: Database, run: Run, worst: WorstRow) -> list[str]:
+    repeats, metric = rows_of_question(db, run, worst.id), lead_metric(run) or ""
+    row = next((row for row in repeats if metric in row.scores and row.scores[metric].value == worst.value), repeats[0])
+    failure = row.answer.error or next((one.reason for one in row.scores.values() if one.status == "failed"), None)
+    answer = f"Not measured: {failure}" if failure and worst.value is None else row.answer.response
+    texts = (row.case.user_input, answer, next(iter(row.case.references), ""))
+    return [figure(worst.value), worst.diagnosis, *(shorten(text, _WIDTH) for text in texts)]

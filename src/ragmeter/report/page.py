@@ -11,36 +11,40 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
+from pydantic import JsonValue
 from pydantic_core import to_json
 
-from ragmeter.calibration.wording import CALIBRATION_NOTE
-from ragmeter.compare.records import Comparison
-from ragmeter.compare.wording import comparison_blocks
+from ragmeter.calibration.wording import CALIBRATION_NOTE, corrected_sentences
+from ragmeter.comparison.wording import comparison_blocks
 from ragmeter.drift.history import summary_of
 from ragmeter.drift.wording import drift_blocks
-from ragmeter.home import replacing
 from ragmeter.metrics.diagnosis import CAUSES
-from ragmeter.records import Row
-from ragmeter.report import about, charts, findings, wording
-from ragmeter.report.blocks import Table
-from ragmeter.report.dossier import Dossier
-from ragmeter.report.glossary import (
+from ragmeter.models.calibration import JudgeStanding
+from ragmeter.models.comparisons import Comparison
+from ragmeter.models.rows import Row
+from ragmeter.models.runs import Run, Summary
+from ragmeter.report import charts, findings, wording
+from ragmeter.report.data import Dossier
+from ragmeter.report.rows import Storyteller
+from ragmeter.report.timeline import Timeline
+from ragmeter.report.wording import (
     CAUSE_TITLES,
     Term,
     cause_sentence,
     explain,
     glossary,
+    latency_sentence,
     lead_metric,
     mean_cell,
     passes,
+    usage_sentence,
 )
-from ragmeter.report.story import Storyteller
-from ragmeter.report.timeline import Timeline
-from ragmeter.run.records import Run, Summary
 from ragmeter.store.database import Database
 from ragmeter.store.rows import read_rows
 from ragmeter.store.store import Store
-from ragmeter.text import count, printable
+from ragmeter.utils.files import replacing
+from ragmeter.utils.formatting import Block, Table, figure, interval, percent
+from ragmeter.utils.text import count, printable
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _ROWS_AT_ONCE = 500
@@ -91,7 +95,8 @@ def _environment() -> Environment:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.globals.update(
-        wording=wording, count=count, passes=passes, summary_of=summary_of, cause_sentence=cause_sentence
+        {each.__name__: each for each in (cause_sentence, count, figure, interval, passes, percent, summary_of)},
+        wording=wording,
     )
     environment.globals.update(CAUSES=CAUSES, CAUSE_TITLES=CAUSE_TITLES)
     environment.filters["prose"] = _prose
@@ -131,7 +136,7 @@ def _content(dossier: Dossier) -> dict[str, Any]:
         "terms": terms,
         "lead": lead_metric(run),
         "statements": findings.statements(dossier),
-        "origin": about.origin(run),
+        "origin": origin(run),
         "legend": _data({"terms": terms, "metrics": metrics, "mainMetrics": main, "causes": causes}),
     }
     if summary is None:
@@ -147,8 +152,8 @@ def _content(dossier: Dossier) -> dict[str, Any]:
         "history": _history(dossier, scored),
         "notes": [note for note in summary.notes if not note.startswith(CALIBRATION_NOTE)],
         "standing": dossier.standing,
-        "trust": about.trust_sentences(run, dossier.standing),
-        "cost": list(about.cost_blocks(run, summary)),
+        "trust": trust_sentences(run, dossier.standing),
+        "cost": list(cost_blocks(run, summary)),
     }
 
 
@@ -189,3 +194,77 @@ def _history(dossier: Dossier, scored: Mapping[str, Term]) -> dict[str, Any] | N
         return None
     blocks = list(drift_blocks(drift)) if drift else []
     return {"timeline": timeline, "charts": drawn, "drift": drift, "blocks": blocks, "table": timeline.table(scored)}
+
+
+_KINDS = {"run": "Asked live", "score": "Recorded answers", "import": "Scores imported from a file"}
+
+
+def origin(run: Run) -> dict[str, str]:
+    provenance = run.provenance
+    judge, embeddings = (_table(provenance.judge, part) for part in ("judge", "embeddings"))
+    system, facts, options = provenance.section("sut"), provenance.judge_facts, provenance.options
+    weights = _table(provenance.formulas, "weights")
+    found = {
+        "Run": run.run_id,
+        "Profile": run.profile,
+        "Label": run.label,
+        "Started": f"{run.started_at:%Y-%m-%d %H:%M} UTC",
+        "Answers": _KINDS[run.kind],
+        "System": _words([system.get("preset"), system.get("model")]),
+        "Index version": run.index_version,
+        "Index": _words({key: value for key, value in provenance.index.items() if key not in ("name", "version")}),
+        "Golden set": _words([provenance.dataset, provenance.dataset_hash]),
+        "Sample": _words([options.sample and f"{options.sample:,} questions", *options.categories]),
+        "Judge": _words([judge.get("kind"), judge.get("model")]),
+        "Judge answered as": _words(facts.get("models")),
+        "Judge output": _words(facts.get("output_mode")),
+        "Prompt version": _words(provenance.judge.get("prompt_version")),
+        "Embeddings": _words(embeddings.get("model")),
+        "Weights of overall": _words({name: weight for name, weight in weights.items() if weight}),
+        "Git commit": provenance.git_commit,
+        "ragmeter": provenance.ragmeter_version,
+    }
+    return {name: value for name, value in found.items() if value}
+
+
+def trust_sentences(run: Run, standing: JudgeStanding) -> list[str]:
+    if standing.notes:
+        return [*standing.notes, *corrected_sentences(standing.corrected_pass_rates)]
+    if run.kind == "import":
+        return ["The scores were imported, so what judged them is not known."]
+    return ["None of this run's scores can be calibrated against people's labels."]
+
+
+def cost_blocks(run: Run, summary: Summary) -> Iterator[Block]:
+    if run.kind == "import":
+        yield "The scores were imported, so their cost is not known."
+        return
+    if run.finished_at:
+        yield f"The run took {(run.finished_at - run.started_at).total_seconds():,.0f} s from start to end."
+    if latency := latency_sentence(summary):
+        yield latency
+    yield usage_sentence(summary)
+    if any(usage.prompt_tokens or usage.cost for usage in summary.usage):
+        rows = [
+            (
+                usage.primitive,
+                f"{usage.calls:,}",
+                *("" if tokens is None else f"{tokens:,}" for tokens in (usage.prompt_tokens, usage.completion_tokens)),
+                "no price" if usage.cost is None else f"{usage.cost:.4f}",
+            )
+            for usage in summary.usage
+        ]
+        yield Table(("Request", "Calls", "Tokens in", "Tokens out", "Cost"), rows, numeric=(1, 2, 3, 4))
+
+
+def _table(settings: Mapping[str, JsonValue], key: str) -> dict[str, JsonValue]:
+    found = settings.get(key)
+    return found if isinstance(found, dict) else {}
+
+
+def _words(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key} {words}" for key, item in value.items() if (words := _words(item)))
+    if isinstance(value, list):
+        return ", ".join(filter(None, map(_words, value)))
+    return "" if value is None else str(value)

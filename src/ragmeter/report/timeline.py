@@ -10,12 +10,12 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 
 from ragmeter.drift.history import summary_of
-from ragmeter.drift.records import MetricDrift, Point
-from ragmeter.report.blocks import Table
-from ragmeter.report.dossier import Dossier
-from ragmeter.report.drawing import ACCENT, BAD, CARD, INK, MUTED, canvas, svg
-from ragmeter.report.glossary import Term, mean_cell
-from ragmeter.run.records import Run
+from ragmeter.models.drift import MetricDrift, Point
+from ragmeter.models.runs import Run
+from ragmeter.report.charts import ACCENT, BAD, CARD, INK, MUTED, canvas, svg
+from ragmeter.report.data import Dossier
+from ragmeter.report.wording import Term, mean_cell
+from ragmeter.utils.formatting import Table
 
 _RUNS_SHOWN = 90
 _MARKERS = {"index": "v", "judge": "s"}

@@ -1,28 +1,20 @@
-"""Figures and sentences that read the same in the terminal, in Markdown and on a page."""
+"""A run's summary, its metrics and its causes in plain words, for the terminal, Markdown and the page."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from ragmeter.metrics.diagnosis import CAUSES, Cause, is_diagnostic, leading_cause
-from ragmeter.run.records import MetricSummary, Summary
-from ragmeter.text import count
+from ragmeter.metrics.overall import OVERALL
+from ragmeter.models.runs import MetricSummary, Run, Summary
+from ragmeter.utils.formatting import figure, interval, percent
+from ragmeter.utils.text import count
 
 METRIC_COLUMNS = ("Metric", "Mean", "95% interval", "Scored", "Not applicable", "Failed")
-
-
-def figure(value: float | None) -> str:
-    return "none" if value is None else f"{value:.3f}"
-
-
-def interval(bounds: tuple[float, float] | None) -> str:
-    return f"{bounds[0]:.3f} to {bounds[1]:.3f}" if bounds else ""
 
 
 def metric_cells(name: str, metric: MetricSummary) -> list[str]:
     counts = (metric.scored, metric.not_applicable, metric.failed)
     return [name, figure(metric.mean), interval(metric.ci), *(f"{number:,}" for number in counts)]
-
-
-def percent(share: float) -> str:
-    """Rounded down, so that 94.96% never reads as the 95% that it missed."""
-    return f"{int(share * 1000 + 1e-9) / 10:g}%"
 
 
 def coverage_sentence(summary: Summary) -> str:
@@ -64,3 +56,107 @@ def usage_sentence(summary: Summary) -> str:
     parts += [count(tokens, "token")] if tokens else []
     parts += [f"a cost of {sum(costs):.4f}"] if costs else []
     return f"Judging took {', '.join(parts)}."
+
+
+Stage = Literal["retrieval", "generation"]
+
+
+@dataclass(frozen=True)
+class Term:
+    title: str
+    meaning: str
+    stage: Stage | None = None
+    lower_is_better: bool = False
+    held_to_pass_mark: bool = True  # not so where a sound system scores low too
+
+
+# In the order of the page. A stage's first scored metric stands for it.
+_TERMS = {
+    OVERALL: Term("Overall", "A weighted mean of the main scores."),
+    "context_recall": Term("Context recall", "How much of the expected answer the retrieved chunks hold.", "retrieval"),
+    "recall@": Term("Recall at {k}", "How many of the expected documents are among the first {k}.", "retrieval"),
+    "hit@": Term("Hit at {k}", "How often an expected document is among the first {k}.", "retrieval"),
+    "context_precision": Term("Context precision", "Whether the useful chunks come first.", "retrieval"),
+    "ndcg@": Term("nDCG at {k}", "How near the top of the first {k} the expected documents are.", "retrieval"),
+    "mrr": Term("Reciprocal rank", "How near the top the first expected document is.", "retrieval"),
+    "map": Term("Average precision", "How near the top all the expected documents are.", "retrieval"),
+    "precision@": Term(
+        "Precision at {k}", "How many of the first {k} documents were expected.", "retrieval", held_to_pass_mark=False
+    ),
+    "context_relevance": Term(
+        "Context relevance", "How much of the retrieved text is needed to answer.", "retrieval", held_to_pass_mark=False
+    ),
+    "rephrase_fidelity": Term("Rephrase fidelity", "Whether the search query keeps to the question.", "retrieval"),
+    "answer_correctness": Term("Answer correctness", "How well the answer agrees with the expected one.", "generation"),
+    "faithfulness": Term("Faithfulness", "How much of the answer the retrieved chunks back up.", "generation"),
+    "answer_relevancy": Term("Answer relevancy", "How directly the answer addresses the question.", "generation"),
+    "context_utilization": Term(
+        "Context utilization", "How many of the useful facts that were retrieved reach the answer.", "generation"
+    ),
+    "abstention": Term("Abstention", "Whether the system declines when it should, and only then.", "generation"),
+    "noise_sensitivity": Term(
+        "Noise sensitivity", "How much of the answer comes from the chunks but was not expected.", "generation"
+    ),
+    "self_knowledge": Term("Self-knowledge", "How much of the answer is right but in no chunk.", "generation"),
+}
+
+CAUSE_TITLES = {
+    "unmeasured": "Not measured",
+    "answered_unanswerable": "Should have declined",
+    "rephrase_damage": "Rephrasing strayed",
+    "stale_context": "Outdated documents",
+    "answered_from_memory": "Answered from memory",
+    "retrieval_missed": "Retrieval missed",
+    "needless_refusal": "Needless refusal",
+    "hallucination": "Hallucination",
+    "off_topic": "Off topic",
+    "weak_generation": "Weak answer",
+    "noisy_ranking": "Noisy ranking",
+    "healthy": "No fault found",
+}
+
+
+def glossary(run: Run) -> dict[str, Term]:
+    """The run's metrics, in the order in which they are shown."""
+    places = {key: place for place, key in enumerate(_TERMS)}
+    names = dict.fromkeys([*run.provenance.metrics, *(run.summary.metrics if run.summary else ())])
+    return {name: explain(name, run) for name in sorted(names, key=lambda name: places.get(_key(name), len(places)))}
+
+
+def explain(name: str, run: Run) -> Term:
+    if known := _TERMS.get(_key(name)):
+        k = name.partition("@")[2]
+        term = replace(known, title=known.title.format(k=k), meaning=known.meaning.format(k=k))
+    else:
+        term = Term(name, _custom_meaning(name, run))
+    version = run.provenance.metrics.get(name)
+    return replace(term, lower_is_better=bool(version and version.lower_is_better))
+
+
+def lead_metric(run: Run) -> str | None:
+    """The metric that stands for the run: `overall`, or else the first that was scored."""
+    metrics = run.summary.metrics if run.summary else {}
+    return next((name for name in glossary(run) if name in metrics and metrics[name].mean is not None), None)
+
+
+def cause_sentence(name: str) -> str:
+    meaning = CAUSES[name].meaning
+    return f"{meaning[0].upper()}{meaning[1:]}."
+
+
+def mean_cell(metric: MetricSummary) -> str:
+    return f"{figure(metric.mean)} ({metric.scored:,})" if metric.scored else figure(metric.mean)
+
+
+def passes(value: float, mark: float, term: Term) -> bool:
+    return value <= mark if term.lower_is_better else value >= mark
+
+
+def _key(name: str) -> str:
+    return "".join(name.partition("@")[:2])
+
+
+def _custom_meaning(name: str, run: Run) -> str:
+    if not (custom := run.provenance.section("custom", name)):
+        return "A score that was read from a file."
+    return f"The judge's rating of: {custom['criterion']}" if custom.get("criterion") else "Your own function's score."

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 
-from ragmeter.calibration.records import Calibration, Labeller, Labels, Mark
 from ragmeter.errors import CannotMeasure
-from ragmeter.home import write_whole
+from ragmeter.models.calibration import Calibration, Labeller, Labels, Mark
 from ragmeter.store.database import Database, select
 from ragmeter.store.spool import Change
 from ragmeter.store.store import Store
+from ragmeter.utils.files import write_whole
 
 
 def label_change(run_id: str, metric: str, labeller: Labeller, marks: Mapping[int, Mark | None]) -> Change:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from ragmeter.records import Record
-from ragmeter.run.records import Run
+from ragmeter.models.rows import Record
+from ragmeter.models.runs import Run
 from ragmeter.store.database import Database, select
 from ragmeter.store.spool import Change
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ragmeter.records import Answer, Call, Case, Row
+from ragmeter.models.rows import Answer, Call, Case, Row
 from ragmeter.store.database import Database, select
 from ragmeter.store.spool import Change
 

@@ -3,9 +3,10 @@
 from datetime import UTC, datetime
 
 from ragmeter.errors import InputError
-from ragmeter.run.records import Run
+from ragmeter.models.runs import Run
 from ragmeter.store.database import Database, select
 from ragmeter.store.spool import Change
+from ragmeter.store.store import Store
 
 
 def run_changes(run: Run) -> list[Change]:
@@ -71,3 +72,9 @@ def _baseline(db: Database, profile: str | None) -> Run:
 def _runs(db: Database, condition: str, parameter: str | None, limit: int | None = None) -> list[Run]:
     query = f"SELECT * FROM stored.runs WHERE {condition} ORDER BY started_at DESC, run_id LIMIT {limit or 'ALL'}"
     return [Run.model_validate(record) for record in select(db, query, parameter)]
+
+
+def monitored_since(store: Store, profile: str, time: datetime) -> bool:
+    with store.reading() as db:
+        runs = list_runs(db, profile=profile)
+    return any(run.monitored and run.status == "completed" and run.started_at >= time for run in runs)

@@ -11,7 +11,7 @@ from uuid import uuid4
 from pydantic_core import to_json
 
 from ragmeter.errors import CannotMeasure
-from ragmeter.home import write_whole
+from ragmeter.utils.files import write_whole
 
 _FORMAT = 1
 

@@ -17,11 +17,11 @@ import duckdb
 from filelock import FileLock, Timeout
 
 from ragmeter.errors import CannotMeasure
-from ragmeter.home import home, writing
 from ragmeter.store.database import Database, connect, load_spool_file, migrate, pending_migrations
 from ragmeter.store.spool import Change, Spool
-from ragmeter.store.workspace import Workspace
-from ragmeter.text import shorten
+from ragmeter.store.unfinished import Workspace
+from ragmeter.utils.files import home, writing
+from ragmeter.utils.text import shorten
 
 _RETRY_WAITS = (0.05, 0.15, 0.3)
 _LONGEST_WAIT_TO_LOAD = 5.0

@@ -9,14 +9,14 @@ from types import MappingProxyType
 from pydantic import JsonValue
 
 from ragmeter.errors import CannotMeasure, InputError
-from ragmeter.limits import Limiter, backoff
-from ragmeter.records import Answer, Case
+from ragmeter.models.rows import Answer, Case
 from ragmeter.sut.function import FunctionSystem
 from ragmeter.sut.http import HttpSystem, NotServed, Throttled, TryAgain, Unreachable
 from ragmeter.sut.reading import Reader
+from ragmeter.sut.replies import BadReply, Document, Stream
 from ragmeter.sut.settings import Override, SutSettings
-from ragmeter.sut.wire import BadReply, Document, Stream
-from ragmeter.text import printable, rough_tokens, shorten
+from ragmeter.utils.limits import Limiter, backoff
+from ragmeter.utils.text import printable, rough_tokens, shorten
 
 NO_FACTS: Mapping[str, JsonValue] = MappingProxyType({})
 _LONGEST_WAIT = 120.0

@@ -10,12 +10,13 @@ from functools import partial
 from typing import Any
 
 from ragmeter.errors import InputError
-from ragmeter.functions import in_thread, load_function
-from ragmeter.records import Case
-from ragmeter.settings import overlay
+from ragmeter.models.rows import Case
+from ragmeter.sut.replies import BadReply, Document, Event, Stream
 from ragmeter.sut.settings import Override, SutSettings
 from ragmeter.sut.template import case_values, fill
-from ragmeter.sut.wire import BadReply, Document, Event, Stream
+from ragmeter.utils.concurrency import in_thread
+from ragmeter.utils.functions import load_function
+from ragmeter.utils.settings import overlay
 
 _MAY_BE_PROPERTIES = frozenset(
     {"response", "answer", "retrieved_contexts", "contexts", "retrieved_ids", "rephrased_query"}

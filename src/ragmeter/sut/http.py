@@ -13,13 +13,13 @@ from urllib.parse import quote, urlsplit
 import httpx
 
 from ragmeter.errors import CannotMeasure, InputError
-from ragmeter.limits import retry_after
-from ragmeter.records import Case
-from ragmeter.settings import overlay
+from ragmeter.models.rows import Case
+from ragmeter.sut.replies import BadReply, Body, Document, Stream
 from ragmeter.sut.settings import Override, SutSettings
 from ragmeter.sut.template import case_values, fill, fill_text, placeholders
-from ragmeter.sut.wire import BadReply, Body, Document, Stream
-from ragmeter.text import printable, shorten
+from ragmeter.utils.limits import retry_after
+from ragmeter.utils.settings import overlay
+from ragmeter.utils.text import printable, shorten
 
 LARGEST_REPLY = 32 * 2**20
 _CONNECT_SECONDS = 15

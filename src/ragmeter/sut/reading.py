@@ -5,11 +5,11 @@ from typing import Any
 
 from jmespath.exceptions import JMESPathError
 
-from ragmeter.records import Answer
-from ragmeter.sut.query import Query
+from ragmeter.models.rows import Answer
+from ragmeter.sut.paths import Query
+from ragmeter.sut.replies import BadReply, Document, Stream
 from ragmeter.sut.settings import Paths, SutSettings
-from ragmeter.sut.wire import BadReply, Document, Stream
-from ragmeter.text import count, encodable
+from ragmeter.utils.text import count, encodable
 
 _USUAL_CHUNKS = Paths.model_fields["retrieved_contexts"].default
 _BROKEN_OFF = ("error", "abort")

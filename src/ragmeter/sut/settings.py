@@ -2,22 +2,23 @@
 
 import re
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
     Field,
+    JsonValue,
     ValidationInfo,
     field_serializer,
     field_validator,
     model_validator,
 )
 
-from ragmeter.functions import locate_function
-from ragmeter.settings import Endpoint, Fields, Headers, Route, Section, Url, overlay
-from ragmeter.text import suggestion
+from ragmeter.utils.functions import locate_function
+from ragmeter.utils.settings import Endpoint, Fields, Headers, Route, Section, Url, overlay
+from ragmeter.utils.text import suggestion
 
 _PRESETS = Path(__file__).with_name("presets")
 
@@ -41,7 +42,7 @@ def read_preset(name: str) -> dict[str, Any]:
 
 
 def _jmespath(expression: str) -> str:
-    from ragmeter.sut.query import Query
+    from ragmeter.sut.paths import Query
 
     Query(expression)
     return expression
@@ -155,3 +156,11 @@ class SutSettings(Endpoint):
         if self.base_url is not None and self.function is not None:
             raise ValueError("both `base_url` and `function` are set. Keep one")
         return self
+
+
+_KEYS_AND_LIMITS = Endpoint.model_fields.keys() - {"headers"}
+
+
+def shaping_answers(sut: Mapping[str, JsonValue]) -> dict[str, JsonValue]:
+    """The `[sut]` settings that can change an answer."""
+    return {key: value for key, value in sut.items() if key not in _KEYS_AND_LIMITS}

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ragmeter.errors import InputError
-from ragmeter.records import Case
-from ragmeter.text import encodable, suggestion
+from ragmeter.models.rows import Case
+from ragmeter.utils.text import encodable, suggestion
 
 _PLACEHOLDER = re.compile(r"\{(\{[A-Za-z_]\w*\})\}|\{([A-Za-z_]\w*)\}")
 

@@ -1,5 +1,6 @@
 """Requests to Langfuse. Each is made once, on a thread that a deadline can abandon."""
 
+import asyncio
 import json
 from base64 import b64encode
 from collections.abc import AsyncIterator, Collection, Sequence
@@ -12,11 +13,12 @@ from google.protobuf.message import DecodeError
 from langfuse.api.core.client_wrapper import SyncClientWrapper
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
+from ragmeter.config.sections import LangfuseSettings
 from ragmeter.errors import CannotMeasure
-from ragmeter.functions import in_thread
-from ragmeter.limits import retry_after
-from ragmeter.text import printable, shorten
-from ragmeter.tracing.settings import LangfuseSettings
+from ragmeter.models.rows import Finding
+from ragmeter.utils.concurrency import in_thread
+from ragmeter.utils.limits import retry_after
+from ragmeter.utils.text import printable, shorten
 
 Object = dict[str, Any]
 Rejection = tuple[int, str]  # how many items of an accepted request were dropped, and why
@@ -191,3 +193,20 @@ class Api:
 
 def _groups(ids: list[str]) -> list[list[str]]:
     return [ids[start : start + _IDS_IN_A_URL] for start in range(0, len(ids), _IDS_IN_A_URL)]
+
+
+_SECONDS = 10
+
+
+async def try_langfuse(settings: LangfuseSettings) -> Finding:
+    """A run goes on without Langfuse, so a fault is only a warning."""
+    api = Api(settings)
+    try:
+        if project := await asyncio.wait_for(api.project_id(), _SECONDS):
+            return Finding(subject="langfuse", level="ok", message=f"The keys belong to the project {project}.")
+        problem = f"{api.base_url} answers, but names no project for the keys. Check langfuse.base_url."
+    except LangfuseError as error:
+        problem = f"{error} Until then, traces wait in the store."
+    except TimeoutError:
+        problem = f"{api.base_url} gave no reply within {_SECONDS} s. Until it does, traces wait in the store."
+    return Finding(subject="langfuse", level="warning", message=problem)

@@ -10,13 +10,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from ragmeter.config.sections import CaptureSettings, LangfuseSettings
 from ragmeter.metrics.metric import Input
 from ragmeter.metrics.scoring import IsExposed
-from ragmeter.records import Answer, Score
-from ragmeter.sut.spans import Retrieval, read_observation
-from ragmeter.text import count, encodable
+from ragmeter.models.rows import Answer, Score
 from ragmeter.tracing.api import Api, LangfuseError, Object
-from ragmeter.tracing.settings import CaptureSettings, LangfuseSettings
+from ragmeter.tracing.retrievals import Retrieval, read_observation
+from ragmeter.utils.text import count, encodable
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 4.0  # seconds
 _SETTLE = 5.0  # seconds without news, after which no further search is expected: exporters flush that often

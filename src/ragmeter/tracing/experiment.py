@@ -9,13 +9,13 @@ from langfuse import LangfuseOtelSpanAttributes as Names
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
+from ragmeter.config.sections import LangfuseSettings
 from ragmeter.metrics.overall import OVERALL
-from ragmeter.records import Call, Row
-from ragmeter.run.records import Run
-from ragmeter.run.trace_ids import span_id
-from ragmeter.text import digest, encodable, shorten
-from ragmeter.tracing.golden import DATASET_ID, ITEM_ID
-from ragmeter.tracing.settings import LangfuseSettings
+from ragmeter.models.rows import Call, Row
+from ragmeter.models.runs import Run
+from ragmeter.tracing.datasets import DATASET_ID, ITEM_ID
+from ragmeter.tracing.ids import span_id
+from ragmeter.utils.text import digest, encodable, shorten
 
 Kind = Literal["span", "score"]
 Attributes = dict[str, object]

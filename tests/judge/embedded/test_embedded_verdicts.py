@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from ragmeter.judge.embedded.judge import EmbeddedJudge
-from ragmeter.judge.embedded.settings import EmbeddedJudgeSettings
 from ragmeter.judge.interface import AskRelevancy, AskSupport
-from ragmeter.records import Turn
+from ragmeter.judge.settings import EmbeddedJudgeSettings
+from ragmeter.models.rows import Turn
 
 EINSTEIN = "Albert Einstein was born on 14 March 1879 in Ulm. He received the Nobel Prize in 1921."
 MAIL = "The server supports these protocols: IMAP, POP3 and SMTP."

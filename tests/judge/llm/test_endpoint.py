@@ -11,11 +11,11 @@ from doubles.http import Reply
 from doubles.judge import JudgeServer, error
 from doubles.panel import CLAIMS, HALF_TRUE, SUPPORT, Sitting, numbered, outline, sections
 from ragmeter.errors import CannotMeasure, InputError, JudgeFailure
+from ragmeter.judge.client import open_panel
 from ragmeter.judge.interface import Claims
 from ragmeter.judge.llm.chat import Chat
-from ragmeter.judge.llm.messages import texts
+from ragmeter.judge.llm.judge import texts
 from ragmeter.judge.llm.prompts import TEXT, Prompt, array, record
-from ragmeter.judge.panel import open_panel
 
 
 def mode(asked):

@@ -12,7 +12,7 @@ from doubles.panel import CLAIMS, Sitting, outline
 from ragmeter.errors import CannotMeasure, JudgeFailure
 from ragmeter.judge.interface import AskClaims, AskRating, AskRelevancy, AskSupport
 from ragmeter.judge.llm.splitting import halve_text
-from ragmeter.records import Turn
+from ragmeter.models.rows import Turn
 
 PROSE = "The committee met again to go over the plans for the new harbour wall. "
 FILLERS = {

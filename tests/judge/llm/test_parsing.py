@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from ragmeter.errors import JudgeFailure
 from ragmeter.judge.interface import AskClaims, AskSupport
-from ragmeter.judge.llm.messages import read_reply
+from ragmeter.judge.llm.judge import read_reply
 from ragmeter.judge.llm.parsing import Unusable, read_completion
 
 TRAPS = st.sampled_from(["</think>", "<think>", "```", '{"verdicts":[]}', "}", "{", '"', "\\", "\n"])

@@ -9,7 +9,7 @@ from doubles.judge import error
 from doubles.panel import CLAIMS, HALF_TRUE, SUPPORT, Sitting, outline
 from ragmeter.errors import JudgeFailure
 from ragmeter.judge.interface import AskClaims, AskRating, AskRelevancy, AskSupport
-from ragmeter.records import Turn
+from ragmeter.models.rows import Turn
 
 RATING = AskRating(
     question="Help?", criterion="It says please", steps=("Read it.",), rubric=("no", "half", "yes"), answer="Please do."

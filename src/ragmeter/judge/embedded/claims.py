@@ -4,7 +4,7 @@ import re
 
 from ragmeter.judge.embedded.words import pieces, substance, terms
 from ragmeter.judge.interface import Claims
-from ragmeter.sentences import LIST_MARKER, split_sentences
+from ragmeter.utils.sentences import LIST_MARKER, split_sentences
 
 
 def _pattern(source: str) -> re.Pattern[str]:

@@ -1,13 +1,77 @@
 """Embeddings from a model that runs in this process."""
 
+import math
 from collections.abc import Sequence
+from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import JsonValue
 
-from ragmeter.judge.embedded.hub import shared
-from ragmeter.judge.embedded.vectors import VectorModel, Vectors
-from ragmeter.judge.embedded.worker import Worker
-from ragmeter.text import encodable
+from ragmeter.judge.embedded.hub import Worker, read_json, shared
+from ragmeter.utils.text import encodable
+
+Vectors = NDArray[np.float32]
+
+_SPARE_TOKENS = 8  # for the start and end marks, and for a word that is cut in two
+
+
+class VectorModel:
+    def __init__(self, folder: Path) -> None:
+        from ragmeter.judge.embedded import encoder
+
+        self._running = encoder.running
+        self._tokenizer = encoder.read_tokenizer(folder)
+        window = read_json(folder / "sentence_bert_config.json").get("max_seq_length")
+        self._bert = None
+        if window and encoder.is_bert(folder) and _is_plain_mean(folder):
+            self._bert = encoder.Bert(folder)
+        else:
+            from sentence_transformers import SentenceTransformer
+
+            self._any_family = SentenceTransformer(str(folder), device="cpu", local_files_only=True).float()
+            window = self._any_family.max_seq_length
+        self._window: int = min(window or 512, 512) - _SPARE_TOKENS
+
+    def embed(self, texts: Sequence[str]) -> Vectors:
+        """A unit vector for each text: for a long one, the mean over equal parts that each fit the model."""
+        if not texts:
+            return np.zeros((0, 0), dtype=np.float32)
+        parts = [self._parts(text) for text in texts]
+        vectors = _unit(self._encode([part for text in parts for part in text]))
+        starts = np.cumsum([0, *map(len, parts[:-1])])
+        return _unit(np.add.reduceat(vectors, starts))
+
+    def _parts(self, text: str) -> list[str]:
+        offsets = self._tokenizer.encode(text, add_special_tokens=False).offsets
+        if len(offsets) <= self._window:
+            return [text]
+        size = math.ceil(len(offsets) / math.ceil(len(offsets) / self._window))
+        cuts = [start for start, _ in offsets[::size]]
+        return [text[start:end] for start, end in zip(cuts, [*cuts[1:], len(text)], strict=True)]
+
+    def _encode(self, texts: list[str]) -> Vectors:
+        with self._running:
+            if self._bert is None:
+                return np.asarray(self._any_family.encode(texts, show_progress_bar=False), dtype=np.float32)
+            encodings = [self._tokenizer.encode(text) for text in texts]
+            for encoding in encodings:
+                encoding.truncate(self._window + _SPARE_TOKENS)
+            return self._bert.mean_vectors(encodings).numpy()
+
+
+def _is_plain_mean(folder: Path) -> bool:
+    modules = [module["type"].rpartition(".")[2] for module in read_json(folder / "modules.json")]
+    pooling = read_json(folder / "1_Pooling" / "config.json")
+    modes = [key for key, chosen in pooling.items() if key.startswith("pooling_mode") and chosen]
+    prompted = read_json(folder / "config_sentence_transformers.json").get("default_prompt_name")
+    plain = modules in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"])
+    return plain and modes == ["pooling_mode_mean_tokens"] and not prompted
+
+
+def _unit(vectors: Vectors) -> Vectors:
+    unit: Vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    return unit
 
 
 class LocalEmbedder:

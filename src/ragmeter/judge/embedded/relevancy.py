@@ -3,8 +3,8 @@
 import re
 
 from ragmeter.judge.embedded.claims import find_claims
+from ragmeter.judge.embedded.embedder import VectorModel
 from ragmeter.judge.embedded.short_answers import is_bare, is_closed, polarity
-from ragmeter.judge.embedded.vectors import VectorModel
 from ragmeter.judge.embedded.words import terms
 from ragmeter.judge.interface import AskRelevancy
 

@@ -1,9 +1,13 @@
 """Answers such as "118" or "No", which make sense only with their question."""
 
 import re
+from decimal import Decimal
 
-from ragmeter.judge.embedded.words import terms
-from ragmeter.sentences import split_sentences
+from ragmeter.judge.embedded.embedder import VectorModel
+from ragmeter.judge.embedded.nli import LIKELY, NliModel
+from ragmeter.judge.embedded.words import FUNCTION_WORDS, negates, other_number, terms
+from ragmeter.models.rows import Verdict
+from ragmeter.utils.sentences import split_sentences
 
 _AUXILIARY = r"(?:is|are|was|were|do|does|did|has|have|had|can|could|will|would|should|must|may)"
 _STATEMENT = re.compile(rf"\b{_AUXILIARY}(?:n['’]t|not)?\b|^(?:I|We|You|He|She|It|They) [a-z]")
@@ -62,3 +66,100 @@ def as_statement(question: str, answer: str) -> str:
 
 def _last_sentence(question: str) -> str:
     return (split_sentences(question) or [""])[-1].rstrip("?. ")
+
+
+_ACRONYM = re.compile(r"\b[A-Z]{2,6}\b")
+_INITIALS = re.compile(r"\b((?:[A-Z]\. ?)+)([A-Z]\w+)")
+_NAME = re.compile(r"[A-Z]\w+(?: (?:(?:of|and|for|the) )*[A-Z]\w+)+")
+_MEASURE = re.compile(r"(?<![\d.])\d+\.\d+(?= ?%| (?:percent|thousand|[mb]illion|trillion)\b)")  # and so no version
+
+
+def in_like_terms(claim: str, answer: str) -> tuple[str, str]:
+    claim, answer = _spelled_out(claim, answer), _spelled_out(answer, claim)
+    return _unrounded(claim, answer), _unrounded(answer, claim)
+
+
+def _spelled_out(text: str, other: str) -> str:
+    names = {"".join(word[0] for word in _words(name)): name for name in _names(other)}
+
+    def person(found: re.Match[str]) -> str:
+        name = names.get(re.sub(r"\W", "", found[1]) + found[2][0], "")
+        return name if name.endswith(f" {found[2]}") else found[0]
+
+    text = _INITIALS.sub(person, text)
+    return _ACRONYM.sub(lambda found: found[0] if found[0] in other else names.get(found[0], found[0]), text)
+
+
+def _names(text: str) -> list[str]:
+    return [found[0].removeprefix("The ") for found in _NAME.finditer(text)]
+
+
+def _words(name: str) -> list[str]:
+    return [word for word in name.split() if word not in FUNCTION_WORDS]
+
+
+def _unrounded(text: str, other: str) -> str:
+    def exact(found: re.Match[str]) -> str:
+        decimals = len(found[0].partition(".")[2])
+        finer = (figure for figure in _MEASURE.findall(other) if len(figure.partition(".")[2]) > decimals)
+        near = (figure for figure in finer if 2 * abs(Decimal(figure) - Decimal(found[0])) <= Decimal(10) ** -decimals)
+        return next(near, found[0]) if Decimal(found[0]) >= 1 else found[0]
+
+    return _MEASURE.sub(exact, text)
+
+
+_RELATED = 0.6  # the cosine of two answers that may be the same in other words
+
+
+def compare_answers(question: str, claim: str, answer: str, nli: NliModel, vectors: VectorModel) -> Verdict:
+    """Such a source says nothing but the answer, so a claim may give it more or less exactly, or in a sentence."""
+    asked = terms(question)
+    same = Verdict(claim=claim, verdict="supported", reason=f"Gives the same answer as “{answer}”.", sources=(0,))
+    other = Verdict(claim=claim, verdict="contradicted", reason=f"The answer given is “{answer}”.", sources=(0,))
+    claim, answer = in_like_terms(claim, answer)
+    if claim.casefold().rstrip(".") == answer.casefold().rstrip("."):
+        return same
+    if other_number(claim, answer, asked) and other_number(answer, claim, asked):
+        return other
+    said = as_statement(question, claim) if is_bare(claim) or is_yes_or_no(claim) else claim
+    given = as_statement(question, answer)
+    forward, backward = nli.infer([(given, said), (said, given)])
+    # The model may take added detail for a contradiction. A real one holds both ways.
+    if min(forward.contradiction, backward.contradiction) >= LIKELY:
+        return other
+    if is_yes_or_no(answer):
+        agrees = backward.entailment >= LIKELY
+    else:
+        claim_vector, answer_vector = vectors.embed([claim, answer])
+        related = _share_words(claim, answer, asked) or claim_vector @ answer_vector >= _RELATED
+        agrees = bool(related) and (negates(claim) == negates(answer) or backward.entailment >= LIKELY)
+    return same if agrees else Verdict(claim=claim, verdict="absent", reason=f"The source says only “{answer}”.")
+
+
+def beyond_the_answer(question: str, verdicts: list[Verdict], answer: str, vectors: VectorModel) -> dict[str, Verdict]:
+    """A few words bear out one sentence at most. Others that mention them go on to say what the source does not."""
+    sentences = [found.claim for found in verdicts if found.supported and not is_bare(found.claim)]
+    if len(sentences) < 2:
+        return {}
+    given, *others = vectors.embed([as_statement(question, answer), *sentences])
+    _, nearest = max(zip((float(given @ other) for other in others), sentences, strict=True))
+    reason = f"The source says only “{answer}”."
+    return {claim: Verdict(claim=claim, verdict="absent", reason=reason) for claim in sentences if claim != nearest}
+
+
+def compare_yes_or_no(claim: str, source: str) -> Verdict | None:
+    """The verdict, if both open with yes or no and that settles it."""
+    said, given = polarity(claim), polarity(source)
+    if said is None or given is None or not (is_yes_or_no(claim) or is_yes_or_no(source)):
+        return None
+    if said != given:
+        return Verdict(claim=claim, verdict="contradicted", reason="One answers yes, and the other no.", sources=(0,))
+    return Verdict(claim=claim, verdict="supported", reason=f"Both answer {'yes' if said else 'no'}.", sources=(0,))
+
+
+def _share_words(claim: str, answer: str, asked: frozenset[str]) -> bool:
+    """Half of the shorter one's own words, or the end of a name."""
+    said, given = (terms(text) - asked or terms(text) for text in (claim, answer))
+    surname = terms(answer.split()[-1]) if answer.istitle() else frozenset()
+    shared = said & given
+    return bool(shared & surname) or 2 * len(shared) >= max(1, min(len(said), len(given)))

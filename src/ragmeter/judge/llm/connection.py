@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, urlsplit
 
 from ragmeter.errors import CannotMeasure, JudgeFailure
+from ragmeter.judge.budget import Meter, price
 from ragmeter.judge.interface import report_call
-from ragmeter.judge.llm.refusals import Refusal, read_refusal
-from ragmeter.judge.llm.settings import LlmJudgeSettings
-from ragmeter.judge.meter import Meter, price
-from ragmeter.judge.settings import EmbeddingsSettings
-from ragmeter.limits import Limiter, backoff, retry_after
-from ragmeter.records import Call
-from ragmeter.text import encodable, printable, rough_tokens, shorten
+from ragmeter.judge.llm.errors import Refusal, read_refusal
+from ragmeter.judge.settings import EmbeddingsSettings, LlmJudgeSettings
+from ragmeter.models.rows import Call
+from ragmeter.utils.limits import Limiter, backoff, retry_after
+from ragmeter.utils.text import encodable, printable, rough_tokens, shorten
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI

@@ -10,16 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import JsonValue
 
-from ragmeter.batching import Batcher
-from ragmeter.concurrency import together
 from ragmeter.errors import JudgeFailure
+from ragmeter.judge.budget import Meter
 from ragmeter.judge.llm.connection import Body, Connection
-from ragmeter.judge.llm.refusals import Refusal
+from ragmeter.judge.llm.errors import Refusal
 from ragmeter.judge.llm.splitting import halve_text
-from ragmeter.judge.meter import Meter
 from ragmeter.judge.settings import EmbeddingsSettings
-from ragmeter.limits import Limiter
-from ragmeter.text import rough_tokens, shorten
+from ragmeter.utils.concurrency import Batcher, together
+from ragmeter.utils.limits import Limiter
+from ragmeter.utils.text import rough_tokens, shorten
 
 Vector = NDArray[np.float32]
 Item = tuple[str, Context]  # a text, and the context of whoever wants it

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from ragmeter.errors import JudgeFailure
-from ragmeter.judge.llm.refusals import Setback
-from ragmeter.text import encodable
+from ragmeter.judge.llm.errors import Setback
+from ragmeter.utils.text import encodable
 
 Parsed = TypeVar("Parsed")
 Object = dict[str, Any]

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ragmeter.judge.llm.settings import LlmJudgeSettings
-from ragmeter.text import digest
+from ragmeter.judge.settings import LlmJudgeSettings
+from ragmeter.utils.text import digest
 
 Schema = dict[str, Any]
 

@@ -11,7 +11,7 @@ from itertools import accumulate
 from typing import Any
 
 from ragmeter.judge.interface import AskClaims, AskRelevancy, AskSupport, Claims, Relevancy, Request, Verdicts
-from ragmeter.records import Verdict
+from ragmeter.models.rows import Verdict
 
 _SHORTEST_TO_HALVE = 400  # characters
 _MOST_OVERLAP = 300

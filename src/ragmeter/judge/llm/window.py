@@ -11,8 +11,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from ragmeter.judge.origin import Origin, report_origin
-from ragmeter.text import BYTES_PER_TOKEN, rough_tokens
+from ragmeter.judge.interface import Origin, report_origin
+from ragmeter.utils.text import BYTES_PER_TOKEN, rough_tokens
 
 _PADDING = 0.25  # the share by which the experiment lengthens a prompt
 _SLICE = 50  # characters

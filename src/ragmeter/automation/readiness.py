@@ -1,0 +1,67 @@
+"""Finds out, before anything is served, what would otherwise fail at two in the morning."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ragmeter.automation.notices import webhook_url
+from ragmeter.config.profile import Profile, load_profile
+from ragmeter.errors import InputError
+from ragmeter.evaluation.baseline import require_gate_metrics
+from ragmeter.evaluation.clients import open_system
+from ragmeter.evaluation.plan import Plan, plan_run
+from ragmeter.models.runs import Options
+from ragmeter.sut.template import placeholders
+from ragmeter.utils.settings import Access
+
+_FILLED_BY_THE_RUN = {"question", "history", "messages", "model", "stream"}
+_NOT_IN_PREFECT_NAMES = "/%&><"
+
+
+@dataclass(frozen=True)
+class Served:
+    path: Path
+    profile: Profile
+    categories: tuple[str, ...]
+    warning: str | None
+
+
+def check_profiles(paths: Sequence[Path]) -> list[Served]:
+    """The system and the judge are not contacted: one that is down now may be up when it is needed."""
+    served: dict[str, Served] = {}
+    # Links are not followed, since a mounted configuration is updated by moving one.
+    for path in dict.fromkeys(path.absolute() for path in paths):
+        profile = load_profile(path)
+        if set(profile.name) & set(_NOT_IN_PREFECT_NAMES) or profile.name.endswith(".py"):
+            raise InputError(
+                f"{path}: a deployment's name cannot hold any of {_NOT_IN_PREFECT_NAMES} or end in .py. Change `name`."
+            )
+        if other := served.get(profile.name):
+            raise InputError(f"{other.path} and {path} are both named `{profile.name}`. Change `name` in one.")
+        plan = plan_run(profile, Options())
+        categories = tuple(sorted({case.category for case in plan.dataset.cases if case.category}))
+        served[profile.name] = Served(path, profile, categories, _check(path, plan))
+    return list(served.values())
+
+
+def _check(path: Path, plan: Plan) -> str | None:
+    """Raises for what is wrong, and returns a warning for what only some runs will trip on."""
+    profile = plan.profile
+    require_gate_metrics(plan)
+    for section in (profile.judge, profile.embeddings, profile.index):
+        if isinstance(section, Access):
+            section.api_key()
+            section.extra_headers()
+    if profile.langfuse:
+        profile.langfuse.credentials()
+    if profile.notify:
+        webhook_url(profile.notify)
+    used = placeholders(profile.sut.model_dump(mode="json")) if profile.sut else set()
+    from_events = sorted(used - _FILLED_BY_THE_RUN - profile.index.facts.keys())
+    open_system(replace(plan, options=Options(index_facts=dict.fromkeys(from_events, "1"))))
+    if not from_events:
+        return None
+    return (
+        f"{path}: only a rebuild event can fill {{{from_events[0]}}}, so other runs will fail. "
+        f"Give the live system's value as `{from_events[0]}` in [index.facts]."
+    )

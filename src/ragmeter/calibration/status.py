@@ -1,0 +1,157 @@
+"""What a run says of its judge: how far it has been calibrated, and whether it marks its own work."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
+from statistics import fmean
+
+import numpy as np
+from pydantic import JsonValue
+
+from ragmeter.calibration.agreement import Cut, clusters, cut_for, scored
+from ragmeter.calibration.labels import asks, draw
+from ragmeter.calibration.wording import CALIBRATION_NOTE, calibration_sentence
+from ragmeter.comparison.comparability import yardstick
+from ragmeter.errors import CannotMeasure
+from ragmeter.metrics.overall import OVERALL
+from ragmeter.models.calibration import Calibration, CorrectedRate, JudgeStanding, Labeller, Mark
+from ragmeter.models.rows import Row
+from ragmeter.models.runs import Provenance, Run, Summary
+from ragmeter.stats.agreement import corrected_rate
+from ragmeter.stats.intervals import Z_95, Estimate, wilson
+from ragmeter.stats.sample import effective_groups
+from ragmeter.store.calibration import newest_calibration, read_labels
+from ragmeter.store.rows import read_rows
+from ragmeter.store.store import Store
+from ragmeter.utils.text import count, digest, shorten
+
+_RELEASE = re.compile(r"[-@:](latest|\d{4}-?\d\d-?\d\d|[01]\d[0-3]\d)$")
+
+
+def judge_key(provenance: Provenance, metric: str) -> str:
+    """A calibration holds for exactly the runs whose scores compare."""
+    return digest([metric, *yardstick(provenance, metric).values()])
+
+
+def judge_standing(store: Store, run: Run) -> JudgeStanding:
+    """As it is now, not as it was when the run ended. It opens the store, so do not call it while reading."""
+    standing = _calibrations(store, run)
+    if not standing.notes:
+        return standing
+    with store.reading() as db:
+        labels = read_labels(db, run.run_id)
+        rows = read_rows(db, run.run_id) if labels else []
+    if not labels:
+        return standing
+
+    rates: dict[str, CorrectedRate] = {}
+    for (metric, labeller), marks in labels.items():
+        if labeller == "person" or (metric, "person") not in labels:
+            rates[metric] = correct(run.run_id, rows, metric, cut_for(run, metric), marks, labeller)
+    return standing.model_copy(update={"corrected_pass_rates": rates})
+
+
+def with_standing(run: Run, standing: JudgeStanding) -> Run:
+    """The run with today's notes on calibration in place of those that it was stored with."""
+    if run.summary is None:
+        return run
+    notes = (*(note for note in run.summary.notes if not note.startswith(CALIBRATION_NOTE)), *standing.notes)
+    return run.model_copy(update={"summary": run.summary.model_copy(update={"notes": notes})})
+
+
+def with_judge_notes(
+    summary: Summary, store: Store, run: Run, rows: Sequence[Row], facts: Mapping[str, JsonValue]
+) -> Summary:
+    """For a run that is ending. It opens no database, and writes nothing."""
+    notes = _calibrations(store, run.model_copy(update={"summary": summary})).notes
+    own_work = _own_work(run.provenance, rows, facts) if notes else ()
+    return summary.model_copy(update={"notes": (*summary.notes, *own_work, *notes)})
+
+
+def _calibrations(store: Store, run: Run) -> JudgeStanding:
+    metrics = list(asks(run)) if run.provenance.judge else []
+    if not metrics:
+        return JudgeStanding()
+    found: dict[str, Calibration] = {}
+    try:
+        for metric in metrics:
+            if calibration := newest_calibration(store, judge_key(run.provenance, metric)):
+                found[metric] = calibration
+    except CannotMeasure as error:
+        return JudgeStanding(notes=(f"{CALIBRATION_NOTE} is unknown: {error}",))
+    notes = [calibration_sentence(calibration, cut_for(run, metric).mark) for metric, calibration in found.items()]
+    if not found:
+        notes.append(
+            f"{CALIBRATION_NOTE} is unknown: it has never been calibrated. "
+            "Measure it with `ragmeter label RUN`, then `ragmeter calibrate RUN`."
+        )
+    elif others := [metric for metric in metrics if metric not in found and metric != OVERALL]:
+        notes.append(f"{CALIBRATION_NOTE} is unknown on {', '.join(others)}: there it has never been calibrated.")
+    return JudgeStanding(calibrations=found, notes=tuple(notes))
+
+
+def _own_work(provenance: Provenance, rows: Sequence[Row], facts: Mapping[str, JsonValue]) -> tuple[str, ...]:
+    judge, sut, answered = provenance.section("judge"), provenance.section("sut"), facts.get("models")
+    judges = _model_names([judge.get("model"), *(answered if isinstance(answered, list) else ())])
+    writers: list[JsonValue] = [row.answer.model for row in rows]
+    writers += [sut.get("model")] if sut else [row.case.extra.get("model") for row in rows]
+    return tuple(
+        f"The judge, {shorten(name, 80)}, is a model that wrote these answers. Models favour their own text, "
+        "so the scores may be too high. Judge with another model."
+        for name in sorted(judges & _model_names(writers))[:1]
+    )
+
+
+def _model_names(names: Iterable[JsonValue]) -> set[str]:
+    """Without provider and release: `openai/GPT-4o` and `gpt-4o-2024-08-06` are one model."""
+    given = {name for name in names if isinstance(name, str)}
+    return {_RELEASE.sub("", name.strip().lower().rpartition("/")[2]) for name in given} - {""}
+
+
+FEWEST_LABELS = 10
+_MOST_SKIPPED = 0.25
+
+
+def correct(
+    run_id: str, rows: Sequence[Row], metric: str, cut: Cut, marks: Mapping[int, Mark], labeller: Labeller
+) -> CorrectedRate:
+    judged = {row.position: float(cut.passes(value)) for row, value in scored(rows, metric)}
+    order = draw(run_id, rows, metric)
+    # Past the first gap, the labeller chose the rows, and chance did not.
+    sample = {row.position: marks[row.position] for row in takewhile(lambda row: row.position in marks, order)}
+    truth = {position: float(mark == "pass") for position, mark in sample.items() if mark != "skip"}
+    skipped = [position for position in sample if position not in truth]
+    found = CorrectedRate(
+        labeller=labeller,
+        answers=len(judged),
+        labels=len(truth),
+        skipped=len(skipped),
+        judge_rate=fmean(judged.values()),
+    )
+    if len(truth) < min(FEWEST_LABELS, len(judged)):
+        gap = " before the first row without a verdict" if len(marks) > len(sample) else ""
+        reason = f"The random sample has {count(len(truth), 'label')}{gap}, and needs {FEWEST_LABELS}."
+        return found.model_copy(update={"reason": reason})
+    if len(skipped) > _MOST_SKIPPED * len(sample):
+        reason = f"{len(skipped)} of {len(sample)} rows were skipped, so the rest are no random sample."
+        return found.model_copy(update={"reason": reason})
+    groups = effective_groups(np.array(list(Counter(clusters(order)).values()), dtype=np.float64))
+
+    def estimate(labels: Mapping[int, float]) -> Estimate:
+        rest = [verdict for position, verdict in judged.items() if position not in labels]
+        plain = corrected_rate(list(labels.values()), [judged[position] for position in labels], rest)
+        return _widened(plain, len(judged), groups)
+
+    # People skip the hard rows, not random ones, so the interval allows for any verdict on them.
+    middle = estimate(truth)
+    possible = [middle, *(estimate(truth | dict.fromkeys(skipped, verdict)) for verdict in (0.0, 1.0))]
+    bounds = (min(each.low for each in possible), max(each.high for each in possible))
+    return found.model_copy(update={"rate": middle.mean, "ci": bounds})
+
+
+def _widened(estimate: Estimate, rows: int, groups: float) -> Estimate:
+    """Adds the variance that the run would have if the answers of a group always passed or failed together."""
+    bound = estimate.low if estimate.mean > 0.5 else estimate.high
+    trials = Z_95**2 * bound * (1 - bound) / (bound - estimate.mean) ** 2  # Wilson's equation, solved for n
+    return Estimate(estimate.mean, *wilson(estimate.mean, 1 / (1 / trials + 1 / groups - 1 / rows)), estimate.n)

@@ -1,0 +1,196 @@
+"""The commands that decide on a change: compare, gate and baseline."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from ragmeter.cli.options import (
+    AsJson,
+    Columns,
+    DatasetFile,
+    Junit,
+    Label,
+    OptionalProfileFile,
+    ProfileFile,
+    RunName,
+    Scale,
+    Sheet,
+    absolute,
+    reading,
+    require_writable,
+)
+from ragmeter.cli.output import print_json, say, showing_progress, warn
+from ragmeter.cli.summary import print_report_path
+from ragmeter.errors import Exit, InputError
+from ragmeter.models.runs import Options
+from ragmeter.utils.settings import HIDDEN
+
+if TYPE_CHECKING:
+    from ragmeter.comparison.sides import Side
+    from ragmeter.config.profile import Profile
+    from ragmeter.models.comparisons import Comparison
+
+Policy = Annotated[
+    Literal["improve", "no-regression"] | None, typer.Option(help="What ships: a clear gain, or what is not worse.")
+]
+Rejudge = Annotated[bool, typer.Option("--rejudge", help="Judge stored answers again if the judge has changed.")]
+Summary = Annotated[Path | None, typer.Option(help="Write a Markdown summary, for a pull request, to this file.")]
+
+
+def compare(
+    base: Annotated[str, typer.Argument(help="A run, a result file, or a profile (.toml) to run now.")],
+    candidates: Annotated[list[str], typer.Argument(metavar="CANDIDATE...", help="One or more of the same.")],
+    metric: Annotated[str | None, typer.Option(help="The primary metric, in place of overall.")] = None,
+    policy: Policy = None,
+    profile: OptionalProfileFile = None,
+    rejudge: Rejudge = False,
+    summary: Summary = None,
+    scale: Scale = None,
+    column: Columns = None,
+    sheet: Sheet = None,
+    as_json: AsJson = False,
+) -> None:
+    """Pair two runs or result files by question, and say whether to ship the candidate."""
+    from ragmeter.cli.summary import print_comparison
+    from ragmeter.comparison.compare import compare_and_store
+    from ragmeter.comparison.sides import load_sides
+    from ragmeter.config.profile import amend, load_profile
+    from ragmeter.evaluation.baseline import judged_alike
+    from ragmeter.store.store import Store
+
+    names, store = [base, *candidates], Store()
+    rule = {key: value for key, value in {"metric": metric, "policy": policy}.items() if value}
+    require_writable(summary)
+    if any(name.endswith(".toml") for name in names):
+        comparisons = _run_profiles(names, rule)
+    else:
+        settings = amend(load_profile(profile), gate=rule, reading=reading(column, sheet))
+        sides = load_sides(names, store, settings, scale, own_runs=profile is not None)
+        if rejudge:
+            with showing_progress():
+                sides = judged_alike(sides, settings if profile else _profile_of(sides[-1]), store)
+        comparisons = compare_and_store(sides, settings.gate, settings, store)
+    if as_json:
+        print_json(comparisons[0] if len(comparisons) == 1 else {"comparisons": comparisons})
+    else:
+        for place, comparison in enumerate(comparisons):
+            if place:
+                say()
+            print_comparison(comparison)
+    if summary:
+        _write_summary(summary, comparisons)
+    codes = {comparison.exit_code for comparison in comparisons}
+    raise typer.Exit(next(code for code in (Exit.FINE, Exit.INCONCLUSIVE, Exit.QUALITY_FAILED) if code in codes))
+
+
+def gate(
+    profile: ProfileFile,
+    baseline: Annotated[str, typer.Option(help="A run or a result file. By default the pinned run.")] = "baseline",
+    policy: Policy = None,
+    dataset: DatasetFile = None,
+    label: Label = None,
+    index_version: Annotated[str | None, typer.Option(help="The version of the index under test.")] = None,
+    rejudge: Rejudge = False,
+    summary: Summary = None,
+    junit: Junit = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run, compare with the baseline, and exit by the verdict: 0 ship, 1 shelve, 3 inconclusive."""
+    from ragmeter.cli.summary import print_comparison
+    from ragmeter.config.profile import load_profile
+    from ragmeter.evaluation.baseline import prepare_baseline
+    from ragmeter.evaluation.plan import plan_run
+    from ragmeter.report.junit import write_junit
+    from ragmeter.server.launch import launch
+    from ragmeter.store.rows import read_rows
+    from ragmeter.store.store import Store
+
+    store = Store()
+    options = Options(label=label, dataset=absolute(dataset), index_version=index_version, policy=policy)
+    plan = plan_run(load_profile(profile), options)
+    require_writable(summary, junit)
+    with showing_progress():
+        against = prepare_baseline(baseline, plan, store, judge_again=rejudge)
+        outcome = launch(profile, options.model_copy(update={"baseline": against}))
+    if rejudge:
+        say(f"The baseline, as this judge scores it, is {against}. `ragmeter baseline` can pin that.", stderr=True)
+    assert outcome.comparison is not None  # a comparison that was asked for is made, or raises
+    summary = summary or store.home / "gate.md"
+    if as_json:
+        files = {"summary": str(summary), "report": outcome.report}
+        print_json({"run_id": outcome.run.run_id, **dict(outcome.comparison), **files})
+    else:
+        print_comparison(outcome.comparison)
+        print_report_path(outcome.report)
+    _write_summary(summary, [outcome.comparison])
+    if junit:
+        with store.reading() as db:
+            rows = read_rows(db, outcome.run.run_id)
+        write_junit(junit, outcome.run, rows, plan.profile.thresholds, outcome.comparison)
+    for notice in outcome.notices:
+        warn(notice)
+    if outcome.thresholds_exit_code:
+        warn(f"Not every row met its thresholds. See `ragmeter show {outcome.run.run_id}`.")
+    raise typer.Exit(outcome.gate_exit_code or outcome.thresholds_exit_code)
+
+
+def baseline(name: RunName, profile: OptionalProfileFile = None, as_json: AsJson = False) -> None:
+    """Pin a run as its profile's baseline, or as that of --profile."""
+    from ragmeter.comparison.sides import require_scores
+    from ragmeter.config.profile import load_profile
+    from ragmeter.report.wording import coverage_sentence
+    from ragmeter.store.runs import baseline_changes, find_run
+    from ragmeter.store.store import Store
+
+    store, owner = Store(), load_profile(profile).name if profile else None
+    with store.reading() as db:
+        run = find_run(db, name, profile=owner)
+    require_scores(run)
+    store.write(baseline_changes(owner or run.profile, run.run_id))
+    store.load()
+    if run.summary and not run.summary.covered:
+        warn(f"{coverage_sentence(run.summary)} Against such a baseline, any candidate looks better than it is.")
+    if as_json:
+        print_json({"profile": owner or run.profile, "run_id": run.run_id})
+    else:
+        say(f"Run {run.run_id} is the baseline of {owner or run.profile}.")
+
+
+def _run_profiles(names: list[str], rule: dict[str, str]) -> "list[Comparison]":
+    from ragmeter.evaluation.baseline import plan_systems
+    from ragmeter.server.connection import prefect_server, warm_up
+    from ragmeter.store.store import Store
+
+    if not all(name.endswith(".toml") for name in names):
+        raise InputError("Give profiles only, or runs and files only. For a profile against a run, use `gate`.")
+    paths = [Path(name).resolve() for name in names]
+    options = plan_systems(paths, Options(), rule, Store())
+    warm_up()
+    from ragmeter.flows.evaluation import compare_profiles
+
+    with showing_progress(), prefect_server():
+        return compare_profiles([str(path) for path in paths], options, rule)
+
+
+def _profile_of(side: "Side") -> "Profile":
+    from ragmeter.config.profile import profile_from
+
+    if not (side.run and side.run.provenance.profile):
+        raise InputError(f"{side.name} does not say what judged it. Name the judge with --profile.")
+    kept = {"name", "metrics", "judge", "embeddings", "scoring", "custom"}
+    given = {key: value for key, value in side.run.provenance.profile.items() if key in kept}
+    profile = profile_from(given, f"The profile of {side.name}", Path.cwd())
+    if HIDDEN in profile.model_dump_json(include={"judge", "embeddings"}):
+        raise InputError(f"The judge of {side.name} needs a secret that was not stored. Name the judge with --profile.")
+    return profile
+
+
+def _write_summary(path: Path, comparisons: "list[Comparison]") -> None:
+    from ragmeter.comparison.wording import comparison_blocks, headline
+    from ragmeter.utils.files import writing
+    from ragmeter.utils.formatting import as_markdown
+
+    with writing(path):
+        path.write_text("\n".join(as_markdown(headline(one), comparison_blocks(one)) for one in comparisons), "utf-8")
+    say(f"The summary is in {path}.", stderr=True)

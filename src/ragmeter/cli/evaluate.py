@@ -1,0 +1,128 @@
+"""The commands that evaluate: run and score."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ragmeter.cli.options import (
+    AsJson,
+    Columns,
+    DatasetFile,
+    Junit,
+    Label,
+    Metrics,
+    OptionalProfileFile,
+    ProfileFile,
+    Sheet,
+    absolute,
+    names,
+    pairs,
+    reading,
+    require_writable,
+)
+from ragmeter.cli.output import showing_progress, warn
+from ragmeter.cli.summary import print_report_path, print_run, print_run_json
+from ragmeter.errors import InputError
+from ragmeter.models.runs import Options
+
+
+def run(
+    profile: ProfileFile,
+    dataset: DatasetFile = None,
+    label: Label = None,
+    metrics: Metrics = None,
+    sample: Annotated[int | None, typer.Option(help="Ask only this many questions, the same ones each time.")] = None,
+    index_version: Annotated[str | None, typer.Option(help="The version of the index under test.")] = None,
+    monitor: Annotated[bool, typer.Option("--monitor", help="Add the run to the drift series, and test it.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Finish the profile's last unfinished run.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Estimate calls, tokens and cost. Send nothing.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Ask the system every question, judge the answers and store the results."""
+    from ragmeter.cli.summary import print_decisions
+    from ragmeter.server.launch import launch
+    from ragmeter.store.rows import read_rows
+    from ragmeter.store.store import Store
+
+    options = Options(
+        label=label,
+        dataset=absolute(dataset),
+        metrics=names(metrics),
+        sample=sample,
+        monitor=monitor,
+        index_version=index_version,
+    )
+    if dry_run:
+        from ragmeter.cli.estimate import print_estimate
+
+        print_estimate(profile, options, resume=resume, as_json=as_json)
+        return
+    with showing_progress():
+        outcome = launch(profile, options, resume=resume)
+    if as_json:
+        with Store().reading() as db:
+            rows = read_rows(db, outcome.run.run_id)
+        print_run_json(outcome.run, rows, comparison=outcome.comparison, drift=outcome.drift, report=outcome.report)
+    else:
+        print_run(outcome.run)
+        print_decisions(outcome.comparison, outcome.drift)
+        print_report_path(outcome.report)
+    for notice in outcome.notices:
+        warn(notice)
+    raise typer.Exit(outcome.exit_code)
+
+
+def score(
+    file: Annotated[Path, typer.Argument(help="A table of questions with recorded answers.")],
+    profile: OptionalProfileFile = None,
+    metrics: Metrics = None,
+    out: Annotated[Path | None, typer.Option(help="Also write the rows to this file.")] = None,
+    threshold: Annotated[
+        list[str] | None, typer.Option(metavar="METRIC=VALUE", help="A score that every row must reach. Repeatable.")
+    ] = None,
+    junit: Junit = None,
+    label: Label = None,
+    column: Columns = None,
+    sheet: Sheet = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score recorded answers, without Prefect. With no profile, the embedded judge does it."""
+    from ragmeter.config.profile import amend, load_profile
+    from ragmeter.dataset.writing import check_destination, write_table
+    from ragmeter.evaluation.plan import plan_run
+    from ragmeter.evaluation.runs import Session
+    from ragmeter.models.runs import Outcome
+    from ragmeter.report.export import row_records
+    from ragmeter.report.junit import write_junit
+    from ragmeter.store.store import Store
+    from ragmeter.tracing.export import send_traces
+
+    thresholds = pairs(threshold, "--threshold")
+    settings = amend(load_profile(profile), sut=None, reading=reading(column, sheet), thresholds=thresholds)
+    chosen = (*names(metrics), *thresholds) if metrics else ()
+    plan = plan_run(settings, Options(label=label, dataset=absolute(file), metrics=chosen))
+    require_writable(junit)
+    if out:
+        check_destination(out)
+        if out.exists() and out.samefile(file):
+            raise InputError(f"--out would replace {file}, which is being scored. Name another file.")
+    if settings.langfuse:
+        settings.langfuse.credentials()
+    with showing_progress(), Session(plan, Store(), kind="score") as session:
+        session.evaluate()
+        send_traces(session)
+        outcome = Outcome(run=session.run, notices=session.notices())
+    if as_json:
+        print_run_json(outcome.run, session.rows)
+    else:
+        print_run(outcome.run)
+    if out:
+        write_table(out, row_records(outcome.run, session.rows))
+    if junit:
+        write_junit(junit, outcome.run, session.rows, settings.thresholds)
+        if outcome.run.summary and not outcome.run.summary.thresholds:
+            warn("No threshold is set, so the JUnit file tests coverage alone. Add --threshold METRIC=VALUE.")
+    for notice in outcome.notices:
+        warn(notice)
+    raise typer.Exit(outcome.exit_code)

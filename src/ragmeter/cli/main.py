@@ -1,0 +1,66 @@
+"""The `ragmeter` command. Command modules import the library's heavy parts only when they are called."""
+
+import atexit
+import gc
+import io
+import sys
+import traceback
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from ragmeter.cli import calibrate, check, compare, demo, drift, evaluate, generate, init, results, serve
+from ragmeter.cli.output import say
+from ragmeter.errors import Exit, RagmeterError
+
+_GROUPS = {
+    "Start": (demo.demo, init.init, check.check, generate.generate),
+    "Evaluate": (evaluate.run, evaluate.score),
+    "Decide": (compare.compare, compare.gate, compare.baseline, drift.drift),
+    "Trust the judge": (calibrate.label, calibrate.calibrate),
+    "Run unattended": (serve.serve, serve.trigger),
+    "Results": (results.runs, results.show, results.report, results.export, results.import_, results.sql, results.sync),
+}
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for group, commands in _GROUPS.items():
+    for command in commands:
+        # A trailing underscore keeps a function's name apart from a keyword.
+        name = command.__name__.rstrip("_")
+        # A query may open with a `--` comment.
+        app.command(name, rich_help_panel=group, context_settings={"ignore_unknown_options": name == "sql"})(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        say(f"ragmeter {version('ragmeter')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _ragmeter(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Measure a RAG system: how good it is, which stage is at fault, whether a change helped, whether it drifted.
+
+    Exit codes: 0 fine or ship, 1 quality failed, 2 bad input, 3 inconclusive, 4 could not measure.
+    """
+
+
+def main() -> None:
+    atexit.register(gc.freeze)  # or Python ends by searching all of Prefect's objects for garbage, for most of a second
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that lacks a character must not end the command
+    try:
+        app(prog_name="ragmeter")
+    except RagmeterError as error:
+        say("\n".join([f"Error: {error}", *getattr(error, "__notes__", ())]), "red", stderr=True)
+        sys.exit(error.exit_code)
+    except Exception:
+        # Python's own exit code for a crash is 1, which here says that quality failed.
+        say(traceback.format_exc(), stderr=True)
+        say("Error: this is a fault in ragmeter. Please report it with the lines above.", "red", stderr=True)
+        sys.exit(Exit.COULD_NOT_MEASURE)

@@ -1,1 +1,0 @@
-"""Pairs two runs or result files, and decides between them."""

@@ -1,0 +1,1 @@
+"""Compares runs or result files, question by question, and gives a verdict."""

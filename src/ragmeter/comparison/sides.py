@@ -1,0 +1,179 @@
+"""One side of a comparison, from the store or from a result file."""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+
+from ragmeter.comparison.comparability import Stamps, stamps_of_file, stamps_of_run, stated_directions
+from ragmeter.config.profile import Profile
+from ragmeter.dataset.cases import derived_id
+from ragmeter.dataset.names import counts_faults
+from ragmeter.dataset.results import Results, Scale, read_results
+from ragmeter.errors import InputError
+from ragmeter.metrics.catalog import built_in
+from ragmeter.metrics.overall import OVERALL
+from ragmeter.models.rows import Case
+from ragmeter.models.runs import Run
+from ragmeter.store.database import Database, select
+from ragmeter.store.runs import find_run
+from ragmeter.store.store import Store
+
+_CASES = """
+SELECT position, error IS NOT NULL AS system_failed, declined, case_id AS id, user_input, "references", expected_ids,
+    category, "group", history, answerable, CASE WHEN $2 THEN extra ELSE '{}'::JSON END AS extra
+FROM stored.answers WHERE run_id = $1 ORDER BY position
+"""
+_SCORES = "SELECT position, metric, value FROM stored.scores WHERE run_id = ? AND status != 'not_applicable'"
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One row. `values` has the metrics that apply to it, with None for a score that failed."""
+
+    case: Case
+    system_failed: bool
+    values: dict[str, float | None]
+    declined: bool = False
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    metrics: tuple[str, ...]
+    lower_is_better: frozenset[str]
+    attempts: tuple[Attempt, ...]
+    run: Run | None = None
+    notes: tuple[str, ...] = ()
+    other_columns: frozenset[str] = frozenset()  # of a file
+
+    @property
+    def measured_here(self) -> Run | None:
+        """The run, if it is known what scored it."""
+        return self.run if self.run and self.run.kind != "import" else None
+
+    @cached_property
+    def stamps(self) -> Stamps:
+        own = stamps_of_run(self.run.provenance) if self.run else frozenset()
+        return own or stamps_of_file(attempt.case for attempt in self.attempts)
+
+
+@dataclass
+class Question:
+    """All attempts at one question on one side."""
+
+    case: Case
+    attempts: list[Attempt] = field(default_factory=list)
+
+    @property
+    def wording(self) -> str | None:
+        return derived_id(self.case.user_input, self.case.history) if self.case.user_input else None
+
+
+def questions_of(side: Side) -> dict[str, Question]:
+    questions: dict[str, Question] = {}
+    for attempt in side.attempts:
+        questions.setdefault(attempt.case.id, Question(attempt.case)).attempts.append(attempt)
+    return questions
+
+
+def load_sides(
+    names: Sequence[str], store: Store, profile: Profile, scale: Scale | None, *, own_runs: bool
+) -> list[Side]:
+    """A column that is a metric on one side is one on all, or a single bad cell would take a guardrail away."""
+    load = partial(load_side, store=store, profile=profile, scale=scale, own_runs=own_runs)
+    sides = [load(name) for name in names]
+    metrics = {metric for side in sides for metric in side.metrics}
+    return [
+        load(name, named=metrics) if side.other_columns & metrics else side
+        for name, side in zip(names, sides, strict=True)
+    ]
+
+
+def load_side(
+    name: str,
+    store: Store,
+    profile: Profile | None = None,
+    scale: Scale | None = None,
+    *,
+    own_runs: bool = True,
+    named: Collection[str] = (),
+) -> Side:
+    """`name` is a result file, or any name of a run. With `own_runs`, `latest` and `baseline` are the profile's."""
+    path = Path(name)
+    if os.path.isfile(name):  # noqa: PTH113  (Path raises on a label that is too long for a file name)
+        profile = profile or Profile()
+        results = read_results(path, profile.reading, scale=scale, named={*named, *named_metrics(profile)})
+        return file_side(results, profile)
+    try:
+        with store.reading() as db:
+            run = find_run(db, name, profile=profile.name if profile and own_runs else None)
+    except InputError:
+        if path.suffix[1:].isalpha():
+            raise InputError(f"{name}: no such file, and no run has that label. Check the path.") from None
+        raise
+    with store.reading() as db:
+        return run_side(db, run)
+
+
+def file_side(results: Results, profile: Profile) -> Side:
+    attempts = tuple(
+        Attempt(
+            row.case,
+            system_failed=bool(row.case.recorded and row.case.recorded.error is not None),
+            values={name: value for name, value in row.values.items() if row.statuses[name] != "not_applicable"},
+            declined=str(row.case.extra.get("declined")).lower() == "true",
+        )
+        for row in results.rows
+    )
+    lower = frozenset(name for name, is_lower in directions(results, profile).items() if is_lower)
+    notes = tuple(f"{results.name}: {note}" for note in results.notes)
+    unread = frozenset(column for column, read_as in results.columns.items() if read_as is None)
+    return Side(results.name, results.metrics, lower, attempts, notes=notes, other_columns=unread)
+
+
+def run_side(db: Database, run: Run) -> Side:
+    require_scores(run)
+    values: dict[int, dict[str, float | None]] = defaultdict(dict)
+    for position, metric, value in db.execute(_SCORES, [run.run_id]).fetchall():
+        values[position][metric] = value
+    attempts = []
+    for record in select(db, _CASES, run.run_id, run.kind == "import"):  # an import keeps its file's stamps
+        position, system_failed, declined = (record.pop(key) for key in ("position", "system_failed", "declined"))
+        attempts.append(Attempt(Case.model_validate(record), system_failed, values[position], bool(declined)))
+    metrics = run.provenance.metrics
+    lower = frozenset(name for name, metric in metrics.items() if metric.lower_is_better)
+    return Side(f"{run.run_id} ({run.label or run.profile})", tuple(metrics), lower, tuple(attempts), run)
+
+
+def require_scores(run: Run) -> None:
+    if run.status != "completed" or run.summary is None:
+        raise InputError(f"Run {run.run_id} is {run.status}. Choose a completed run, or finish it with `run --resume`.")
+    if not run.summary.row_count:
+        raise InputError(f"Run {run.run_id} was imported as means, with no questions to pair. Choose another run.")
+
+
+def directions(results: Results, profile: Profile) -> dict[str, bool]:
+    """For each metric of a file, whether lower is better."""
+    stated = stated_directions(stamps_of_file(row.case for row in results.rows))
+    return {name: stated.get(name, lower_is_better(name, profile)) for name in results.metrics}
+
+
+def lower_is_better(name: str, profile: Profile) -> bool:
+    metric = profile.custom.get(name) or built_in(name)
+    return metric.lower_is_better if metric else counts_faults(name)
+
+
+def named_metrics(profile: Profile) -> set[str]:
+    gate = profile.gate
+    return {*profile.custom, *profile.drift.metrics, *gate.floors, *(gate.guardrails or ()), gate.metric or OVERALL}
+
+
+def assumed_directions(metrics: Iterable[str], lower: Collection[str]) -> Iterator[str]:
+    """A file does not say which way a metric of its own runs, so the user is told what was assumed."""
+    foreign = [name for name in metrics if name != OVERALL and not built_in(name)]
+    for better in ("Higher", "Lower"):
+        if names := [name for name in foreign if (name in lower) == (better == "Lower")]:
+            yield f"{better} is taken to be better for {', '.join(names)}."

@@ -1,0 +1,75 @@
+"""A comparison in words and tables, for the terminal and for Markdown."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from ragmeter.models.comparisons import Comparison, Contrast
+from ragmeter.utils.formatting import Block, Table, figure, percent
+from ragmeter.utils.text import count, shorten
+
+_FIGURES = ("Pairs", "Base", "Candidate", "Difference", "Interval", "p", "Win/loss/tie")
+_MOVES_SHOWN = 5
+
+
+def headline(comparison: Comparison) -> str:
+    return f"{comparison.verdict.capitalize()}: {comparison.reason}"
+
+
+def comparison_blocks(comparison: Comparison) -> Iterator[Block]:
+    primary = comparison.metrics[comparison.primary]
+    if needed := comparison.questions_needed:
+        yield f"About {count(needed, 'more question')} would settle it."
+    yield (
+        f"{comparison.candidate.name} against {comparison.base.name}, under the policy {comparison.policy}. "
+        f"The primary metric is {comparison.primary}."
+    )
+    metrics = [
+        (name + " (lower is better)" * metric.lower_is_better, *_cells(metric))
+        for name, metric in comparison.metrics.items()
+    ]
+    yield Table(("Metric", *_FIGURES), metrics, numeric=(1, 2, 3, 4, 6))
+    if flips := primary.mcnemar:
+        yield (
+            f"On {comparison.primary}, {count(flips.now_pass, 'question')} went from fail to pass and "
+            f"{flips.now_fail:,} from pass to fail (McNemar's p: {_p(flips.p_value)})."
+        )
+    if len(primary.categories) > 1:
+        columns = ("Category", *("p (Holm)" if name == "p" else name for name in _FIGURES))
+        yield Table(columns, [(name, *_cells(found)) for name, found in primary.categories.items()], (1, 2, 3, 4, 6))
+    for title, moves in (("Worsened most", comparison.worsened), ("Improved most", comparison.improved)):
+        if moves:
+            rows = [
+                (shorten(move.user_input or move.id, 90), figure(move.base), figure(move.candidate)) for move in moves
+            ]
+            yield Table((title, "Base", "Candidate"), rows[:_MOVES_SHOWN], numeric=(1, 2))
+    yield from _unpaired(comparison)
+    yield from (f"Note: {note}" for note in comparison.notes)
+
+
+def _unpaired(comparison: Comparison) -> Iterator[Block]:
+    grouped = defaultdict(list)
+    for question in comparison.unpaired:
+        grouped[question.reason, ", ".join(question.metrics) or "all"].append(question.user_input or question.id)
+    if grouped:
+        rows = [(why, metrics, f"{len(which):,}", shorten(which[0], 60)) for (why, metrics), which in grouped.items()]
+        yield Table(("Not paired", "Metrics", "Questions", "For example"), rows, numeric=(2,))
+    if low := [f"{name} {percent(found.coverage)}" for name, found in comparison.metrics.items() if found.coverage < 1]:
+        yield f"Coverage: {', '.join(low)}."
+
+
+def _cells(found: Contrast) -> tuple[str, ...]:
+    if found.ci is None or found.p_value is None:
+        return ("0", *[""] * (len(_FIGURES) - 1))
+    return (
+        f"{found.n:,}",
+        figure(found.base),
+        figure(found.candidate),
+        f"{found.difference:+z.3f}",
+        f"{found.ci[0]:+z.3f} to {found.ci[1]:+z.3f}",
+        _p(found.p_value),
+        f"{found.wins}/{found.losses}/{found.ties}",
+    )
+
+
+def _p(value: float) -> str:
+    return "<0.001" if value < 0.001 else f"{value:.3f}"

@@ -1,0 +1,296 @@
+"""JSON, JSON Lines and YAML, and the shapes that a table takes in them."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import yaml
+
+from ragmeter.dataset.names import is_known, names_of, plain
+from ragmeter.dataset.settings import ReadingSettings
+from ragmeter.dataset.spreadsheets import Fit, fit, from_grid
+from ragmeter.dataset.table import MAX_DEPTH, TOO_DEEP, PastLimit, Table, check_size, choose_part, from_records, tidy
+from ragmeter.errors import InputError
+
+_GAP = re.compile(r"[\s,\ufeff\x1e]*")
+# Comments and trailing commas, which hand-written files have. Strings are matched only to be passed over.
+_HANDWRITING = re.compile(r'("[^"\\]*+(?:\\.[^"\\]*+)*+"?)|(?://|#).*|,(?=\s*+[\]}])')
+_WRAPPERS = 3  # how deep a table is looked for
+_ANSWERS = names_of("reference", "response", "expected_ids")
+# Their items may have a key such as `question` too.
+_LISTS_OF_A_CASE = names_of("history", "retrieved_contexts")
+
+
+def read_json(name: str, text: str, settings: ReadingSettings) -> Table:
+    """One value or many, whatever the suffix says."""
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    try:
+        values = _values(name, text)
+    except InputError:
+        values = _values(name, _HANDWRITING.sub(lambda found: found[1] or " " * len(found[0]), text))
+    return read_document(name, values[0][1], settings) if len(values) == 1 else from_records(name, values)
+
+
+def _values(name: str, text: str) -> list[tuple[int, Any]]:
+    decoder = json.JSONDecoder(strict=False, object_pairs_hook=_object)
+    values: list[tuple[int, Any]] = []
+    start, end, line = 0, 0, 1
+    while (gap := _GAP.match(text, end)) and gap.end() < len(text):
+        line += text.count("\n", start, gap.end())
+        start = gap.end()
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            # A line that was cut short shows only where the next one begins.
+            place = f"line {line}" if values else f"line {error.lineno}, column {error.colno}"
+            raise InputError(f"{name}, {place}: not valid JSON ({error.msg.removesuffix(' at')}). Mend it.") from None
+        except RecursionError:
+            raise InputError(f"{name}, line {line}: {TOO_DEEP}.") from None
+        except ValueError as error:
+            raise InputError(f"{name}, from line {line}: {error}.") from None
+        values.append((line, value))
+    return values
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        for key, value in pairs:
+            if members[key] is not value and members[key] != value:
+                raise ValueError(f"an object has the key `{key}` twice. Delete one")
+    return members
+
+
+def read_document(name: str, document: Any, settings: ReadingSettings) -> Table:
+    if isinstance(document, list):
+        return _from_list(name, document, settings)
+    if not isinstance(document, dict):
+        raise InputError(f'{name} holds no table. Write a list of rows, each like {{"user_input": "Why?"}}.')
+    if isinstance(results := document.get("results"), dict) and isinstance(results.get("results"), list):
+        return _from_list(name, results["results"], settings)  # promptfoo's, which has the tests in `config` again
+    if settings.sheet is None and {"run_id", "metrics"} <= document.keys() and _is_records(document.get("rows")):
+        return _from_list(name, document["rows"], settings)  # ragmeter's own, whose comparison lists questions too
+    tables = dict(_tables(name, "", document, settings, _WRAPPERS))
+    if not tables:
+        return from_records(name, [(1, document)])
+    if list(tables) == [""]:
+        return tables[""]
+    fits = {key or ".": fit(table.columns, settings) if table.rows else Fit() for key, table in tables.items()}
+    key, notes = choose_part(name, "key", fits, settings)
+    table = tables["" if key == "." else key]
+    return replace(table, notes=(*notes, *table.notes))
+
+
+def _tables(name: str, path: str, value: Any, settings: ReadingSettings, depth: int) -> Iterator[tuple[str, Table]]:
+    """The tables in a value, each with the keys that lead to it."""
+    if _is_records(value):
+        yield path, from_records(name, enumerate(value, 1))
+    elif isinstance(value, dict) and value:
+        if table := _from_object(name, value, settings, top=not path):
+            yield path, table
+        elif depth:
+            for key, member in value.items():
+                yield from _tables(name, f"{path}.{key}" if path else str(key), member, settings, depth - 1)
+
+
+def _is_records(value: Any) -> bool:
+    return isinstance(value, list) and any(isinstance(item, dict) for item in value)
+
+
+def _from_list(name: str, items: list[Any], settings: ReadingSettings) -> Table:
+    if not items or not all(isinstance(item, list) for item in items):
+        return from_records(name, enumerate(items, 1))
+    try:
+        grid = [(number, [tidy(cell) for cell in cells]) for number, cells in enumerate(items, 1)]
+    except PastLimit as error:
+        raise InputError(f"{name}: {error}.") from None
+    return replace(from_grid(name, grid, settings), flat=False)
+
+
+def _from_object(name: str, members: dict[Any, Any], settings: ReadingSettings, *, top: bool) -> Table | None:
+    """An object that is itself a table: in one of pandas's orientations, or a single record."""
+    names, data = members.get("columns"), members.get("data")
+    if isinstance(names, list) and isinstance(data, list) and all(isinstance(row, list) for row in data):
+        return _from_list(name, [names, *data], settings)
+    lists = {key: value for key, value in members.items() if isinstance(value, list) and value}
+    if _wraps_questions(members, settings, _WRAPPERS):
+        return None
+    scalars = [key for key, value in members.items() if not isinstance(value, list | dict)]
+    plain_lists = [key for key, value in lists.items() if not _is_records(value)]
+    if fit(scalars, settings).has_question and not _has_question_column(members, settings):
+        return from_records(name, [(1, members)]) if top else None
+    if fit(plain_lists, settings) > Fit(has_question=False, known=1) or (top and _all_columns(members)):
+        return _from_columns(name, lists)
+    if all(isinstance(value, dict) for value in members.values()):
+        inner, outer = fit(_keys(list(members.values())), settings), fit(list(members), settings)
+        nests = any(_is_records(cell) for row in members.values() for cell in row.values())
+        if outer > inner and (top or outer.has_question):
+            numbers = {number: None for column in members.values() for number in column}
+            rows = {number: {key: column.get(number) for key, column in members.items()} for number in numbers}
+            return _from_keyed(name, rows)
+        held = [key for row in members.values() for key, cell in row.items() if not isinstance(cell, list | dict)]
+        own = fit(held, settings)
+        if own.has_question or (top and own.known and not inner.has_question and not nests):
+            return _from_keyed(name, members)
+    return None
+
+
+def _wraps_questions(members: dict[Any, Any], settings: ReadingSettings, depth: int) -> bool:
+    """Whether a table of questions is among its values. The keys beside that are metadata, even one called `prompt`."""
+    if not depth or _is_case(members, settings):
+        return False
+    values = [value for key, value in members.items() if plain(str(key)) not in _LISTS_OF_A_CASE]
+    if any(_is_records(value) and fit(_keys(value), settings).has_question for value in values):
+        return True
+    # Questions inside a row, such as its follow-ups, are that row's own.
+    objects = [value for value in values if isinstance(value, dict) and not isinstance(value.get("question"), str)]
+    return not _has_question_column(members, settings) and any(
+        _has_question_column(inner, settings) or _wraps_questions(inner, settings, depth - 1) for inner in objects
+    )
+
+
+def _is_case(members: dict[Any, Any], settings: ReadingSettings) -> bool:
+    # Metadata often has a `prompt` and an `output`.
+    texts = [key for key, value in members.items() if isinstance(value, str) and plain(str(key)) != "prompt"]
+    return fit(texts, settings).has_question and any(plain(str(key)) in _ANSWERS for key in members)
+
+
+def _has_question_column(members: dict[Any, Any], settings: ReadingSettings) -> bool:
+    """As a list, or by row number as pandas writes it."""
+    columns = [
+        key
+        for key, value in members.items()
+        if (isinstance(value, list) and value and not _is_records(value))
+        or (isinstance(value, dict) and value and all(str(number).isdigit() for number in value))
+    ]
+    return fit(columns, settings).has_question
+
+
+def _keys(items: list[Any]) -> list[Any]:
+    return list({key: None for item in items[:100] if isinstance(item, dict) for key in item})
+
+
+def _all_columns(members: dict[Any, Any]) -> bool:
+    """Columns with names of the user's own."""
+    return len(members) > 1 and all(isinstance(value, list) and not _is_records(value) for value in members.values())
+
+
+def _from_columns(name: str, lists: dict[Any, list[Any]]) -> Table:
+    leader = next((key for key in lists if is_known(str(key))), next(iter(lists), None))
+    length = len(lists.get(leader, []))
+    uneven = [key for key, column in lists.items() if len(column) != length]
+    for key in uneven:
+        if is_known(str(key)):
+            raise InputError(
+                f"{name}: `{leader}` has {length:,} values and `{key}` has {len(lists[key]):,}. Make them equal."
+            )
+    columns = {key: column for key, column in lists.items() if key not in uneven}
+    records = ((place + 1, {key: column[place] for key, column in columns.items()}) for place in range(length))
+    return from_records(name, records, [f"Left out `{key}`, which has not one value a row." for key in uneven])
+
+
+def _from_keyed(name: str, rows: dict[Any, dict[Any, Any]]) -> Table:
+    """Keys that are no mere numbering are the rows' ids."""
+    numbered = all(str(key).isdigit() for key in rows)
+    records = (row if numbered else {"id": key} | row for key, row in rows.items())
+    return from_records(name, enumerate(records, 1))
+
+
+_WORDS = {"": None, "~": None, "null": None, "Null": None, "NULL": None, ".nan": None}
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_NO_KEY = object()
+# What one value costs in memory beside its text. An alias counts in full, or a small file could unfold without end.
+_VALUE_BYTES = 100
+
+
+@dataclass
+class _Open:
+    """A list or a mapping whose end has not come yet."""
+
+    value: Any
+    anchor: str | None = None
+    size_before: int = 0
+    key: Any = _NO_KEY
+    own_keys: set[Any] = field(default_factory=set)
+
+
+def read_yaml(name: str, text: str, settings: ReadingSettings) -> Table:
+    try:
+        documents = [document for document in _documents(name, text) if document is not None]
+    except yaml.YAMLError as error:
+        place = _place(name, getattr(error, "problem_mark", None))
+        cause = getattr(error, "problem", None) or getattr(error, "reason", "")
+        raise InputError(
+            f"{place}: not valid YAML ({cause}). Indent with spaces, and quote text that holds `: `."
+        ) from None
+    if all(isinstance(document, list) for document in documents):
+        return read_document(name, [item for document in documents for item in document], settings)
+    return read_document(name, documents[0] if len(documents) == 1 else documents, settings)
+
+
+def _place(name: str, mark: Any) -> str:
+    return f"{name}, line {mark.line + 1}" if mark else name
+
+
+def _documents(name: str, text: str) -> list[Any]:
+    stack = [_Open([])]
+    anchors: dict[str | None, tuple[Any, int]] = {}
+    size = 0
+    for event in yaml.parse(text, Loader=getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
+        try:
+            if isinstance(event, yaml.CollectionStartEvent):
+                if len(stack) > MAX_DEPTH:
+                    raise ValueError(TOO_DEEP)
+                stack.append(_Open({} if isinstance(event, yaml.MappingStartEvent) else [], event.anchor, size))
+                continue
+            if isinstance(event, yaml.CollectionEndEvent):
+                closed = stack.pop()
+                size += _VALUE_BYTES
+                value, _ = anchors[closed.anchor] = closed.value, size - closed.size_before
+            elif isinstance(event, yaml.ScalarEvent):
+                value, own_size = anchors[event.anchor] = _scalar(event), len(event.value) + _VALUE_BYTES
+                size += own_size
+            elif isinstance(event, yaml.AliasEvent):
+                if event.anchor not in anchors:
+                    raise ValueError(f"`*{event.anchor}` refers to nothing above it. Put such text in quotes")
+                value, own_size = anchors[event.anchor]
+                size += own_size
+            else:
+                continue
+            _add(stack[-1], value)
+        except ValueError as error:
+            raise InputError(f"{_place(name, event.start_mark)}: {error}.") from None
+        check_size(name, size)
+    documents: list[Any] = stack[0].value
+    return documents
+
+
+def _scalar(event: yaml.ScalarEvent) -> Any:
+    if (event.tag and not event.tag.startswith("tag:yaml.org,2002:")) or "python/" in (event.tag or ""):
+        raise ValueError(f"the tag `{event.tag}` is not read. Delete it, or put the text in quotes")
+    if event.style or (event.tag or "").endswith(":str"):
+        return event.value
+    return int(event.value) if _INTEGER.fullmatch(event.value) else _WORDS.get(event.value, event.value)
+
+
+def _add(parent: _Open, value: Any) -> None:
+    if isinstance(parent.value, list):
+        parent.value.append(value)
+    elif parent.key is _NO_KEY:
+        if isinstance(value, list | dict):
+            raise ValueError("a key is not text. Put text that starts with a brace in quotes")
+        if value in parent.own_keys:
+            raise ValueError(f"the key `{value}` comes twice. If a new row starts here, put `- ` before it")
+        parent.key = value
+    else:
+        if parent.key == "<<":
+            for defaults in value if isinstance(value, list) else [value]:
+                if not isinstance(defaults, dict):
+                    raise ValueError("`<<` is not followed by a mapping. Mend it")
+                parent.value = defaults | parent.value
+        else:
+            parent.value[parent.key] = value
+            parent.own_keys.add(parent.key)
+        parent.key = _NO_KEY

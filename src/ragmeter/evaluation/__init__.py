@@ -1,0 +1,1 @@
+"""From cases to a stored run, and what follows it. No Prefect is needed."""

@@ -1,0 +1,146 @@
+"""Compares a run with its baseline, and finds out beforehand whether that will be possible."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+
+from ragmeter.comparison.comparability import (
+    measured_otherwise,
+    mismatch,
+    require_same_stamps,
+    require_same_yardstick,
+    stamps_of_run,
+)
+from ragmeter.comparison.compare import only_primary
+from ragmeter.comparison.pairing import match_questions
+from ragmeter.comparison.sides import Attempt, Side, load_side
+from ragmeter.config.profile import Profile, amend, load_profile
+from ragmeter.config.sections import GateSettings
+from ragmeter.dataset.cases import Dataset
+from ragmeter.errors import InputError
+from ragmeter.evaluation.clients import check_reachable, open_system
+from ragmeter.evaluation.plan import Plan, describe, plan_run
+from ragmeter.metrics.overall import OVERALL
+from ragmeter.models.runs import Options, Provenance, Run
+from ragmeter.store.rows import read_rows
+from ragmeter.store.runs import pinned_baseline
+from ragmeter.store.store import Store
+from ragmeter.utils.text import suggestion
+
+
+def prepare_baseline(name: str, plan: Plan, store: Store, *, judge_again: bool = False) -> str:
+    """Refuses, before any call, a baseline that this plan's run could not be compared with.
+
+    Returns a name for `Options.baseline` that still means the same once the run is the latest.
+    """
+    base = load_side(name, store, plan.profile)
+    planned = planned_provenance(plan, store)
+    require_gate_metrics(plan)
+    asked = Side("", (), frozenset(), tuple(Attempt(case, False, {}) for case, _ in plan.questions))
+    if not match_questions(base, asked)[0]:
+        raise InputError(f"The baseline {base.name} shares no question with {plan.dataset.name}. Choose another.")
+    _require_a_primary(plan, base)
+    if base.run and judge_again and measured_otherwise(base.run, planned):
+        return rejudge(base.run, plan.profile, store, plan.options.metrics).run_id
+    if base.run:
+        require_same_yardstick(base.run, planned)
+    if not base.measured_here:
+        require_same_stamps(f"{base.name} and this run", base.stamps, stamps_of_run(planned))
+    primary = plan.profile.gate.metric
+    if primary not in (None, OVERALL, *base.metrics) or not planned.metrics.keys() & base.metrics:
+        raise InputError(f"The baseline {base.name} has no scores for {primary or 'these metrics'}. Choose another.")
+    return base.run.run_id if base.run else str(Path(name).absolute())
+
+
+def _require_a_primary(plan: Plan, base: Side) -> None:
+    parts = plan.profile.scoring.weights.parts()
+    if plan.profile.gate.metric or any(metric.name in parts for metric in plan.metrics):
+        return
+    if shared := [metric for metric in plan.metrics if metric.name in base.metrics]:
+        only_primary([metric.name for metric in shared], [metric.name for metric in shared if metric.lower_is_better])
+
+
+def require_gate_metrics(plan: Plan) -> None:
+    gate, scored = plan.profile.gate, [OVERALL, *(metric.name for metric in plan.metrics)]
+    for name in (gate.metric or OVERALL, *(gate.guardrails or ()), *gate.floors):
+        if name not in scored:
+            raise InputError(f"[gate] names `{name}`, which this run does not score. {suggestion(name, scored)}")
+
+
+def baseline_for(plan: Plan, store: Store) -> str | None:
+    """The baseline that was asked for, or else the pinned one."""
+    if plan.options.baseline:
+        return plan.options.baseline
+    with store.reading() as db:
+        pinned = pinned_baseline(db, plan.profile.name)
+    return pinned.run_id if pinned else None
+
+
+def gate_settings(plan: Plan) -> GateSettings:
+    return plan.profile.gate.model_copy(update={"policy": plan.options.policy or plan.profile.gate.policy})
+
+
+def judged_alike(sides: Sequence[Side], profile: Profile, store: Store) -> list[Side]:
+    """Judges stored answers again, as the profile says, in each run that was measured otherwise."""
+
+    def judged(side: Side) -> Side:
+        if side.run is None:
+            return side
+        metrics = tuple(name for name in side.metrics if not profile.unknown_metric([name]))
+        plan = plan_run(profile, Options(metrics=metrics), Dataset(side.name, (), (), {}, ()))
+        if not measured_otherwise(side.run, planned_provenance(plan, store)):
+            return side
+        again = load_side(rejudge(side.run, profile, store, metrics).run_id, store)
+        return replace(again, notes=(f"The answers of {side.name} were judged again, as run {again.name}.",))
+
+    return [judged(side) for side in sides]
+
+
+def planned_provenance(plan: Plan, store: Store) -> Provenance:
+    """What a run of this plan would record. Nothing is called or loaded."""
+    from ragmeter.judge.canary import current_epoch
+    from ragmeter.judge.client import open_panel
+
+    profile = plan.profile
+    panel = open_panel(profile.judge, profile.embeddings, cache=None, epoch=current_epoch(store.home, profile.judge))
+    return describe(plan, panel.identity, {}, None)
+
+
+def rejudge(run: Run, profile: Profile, store: Store, metrics: tuple[str, ...] = ()) -> Run:
+    """Scores a run's stored answers as the profile says, and stores that as a new run."""
+    from ragmeter.evaluation.runs import Session
+
+    with store.reading() as db:
+        rows = read_rows(db, run.run_id)
+    cases = tuple(row.case.model_copy(update={"recorded": row.answer}) for row in rows)
+    notes = (f"These are the answers of run {run.run_id}, judged again.",)
+    dataset = Dataset(run.provenance.dataset, cases, tuple(range(1, len(cases) + 1)), {}, notes)
+    was = run.provenance.options
+    options = Options(metrics=metrics, index_version=was.index_version, index_facts=was.index_facts)
+    plan = plan_run(profile.model_copy(update={"sut": None}), options, dataset)
+    session = Session(plan, store, kind="score")
+    # It is dated by its answers. Otherwise an old baseline would become `latest`, and be taken for the candidate.
+    session.run = session.run.model_copy(update={"started_at": run.started_at + timedelta(microseconds=1)})
+    with session:
+        return session.evaluate()
+
+
+def plan_systems(profiles: Sequence[Path], options: Options, rule: dict[str, str], store: Store) -> Options:
+    """The options for every run, with the first profile's golden set unless they name one. No question is asked."""
+    if len(profiles) < 2:
+        raise InputError("A comparison needs two profiles or more. Give the base first.")
+    first = amend(load_profile(profiles[0]), gate=rule)
+    options = options.model_copy(update={"dataset": options.dataset or (first.dataset and str(first.dataset))})
+    plans = [plan_run(load_profile(path), options) for path in profiles]
+    base = planned_provenance(plans[0], store)
+    for path, plan in zip(profiles, plans, strict=True):
+        if plan.profile.sut is None:
+            raise InputError(f"{path} has no [sut] to ask. Score recorded answers with `score`, and compare the runs.")
+        require_gate_metrics(replace(plan, profile=first))
+        planned = planned_provenance(plan, store)
+        if how := mismatch(base, planned, [name for name in planned.metrics if name in base.metrics]):
+            raise InputError(f"{path} scores with {how} than {profiles[0]}. Let them differ only in [sut].")
+    for plan in plans:
+        check_reachable(plan, open_system(plan))
+    return options

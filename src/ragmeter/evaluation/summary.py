@@ -1,0 +1,130 @@
+"""Aggregates rows into a run's summary."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from statistics import fmean
+from typing import TypeVar
+
+import numpy as np
+
+from ragmeter.config.profile import Profile
+from ragmeter.evaluation.thresholds import ThresholdCheck, check_thresholds
+from ragmeter.metrics.diagnosis import CAUSES
+from ragmeter.metrics.overall import OVERALL
+from ragmeter.models.rows import Call, Row
+from ragmeter.models.runs import MetricSummary, MetricVersion, Percentiles, Summary, Usage
+from ragmeter.stats.intervals import estimate_mean
+from ragmeter.utils.text import count, shorten
+
+Number = TypeVar("Number", int, float)
+
+
+def summarise(
+    rows: Sequence[Row], profile: Profile, metrics: Mapping[str, MetricVersion], notes: Iterable[str] = ()
+) -> Summary:
+    names = list(dict.fromkeys(name for row in rows for name in row.scores))
+    by_category = defaultdict(list)
+    for row in rows:
+        if row.case.category:
+            by_category[row.case.category].append(row)
+    causes = Counter(row.diagnosis for row in rows)
+    checks = check_thresholds(rows, profile.thresholds, metrics)
+    return Summary(
+        row_count=len(rows),
+        coverage=sum(not _failure(row) for row in rows) / len(rows),
+        coverage_floor=profile.scoring.coverage_floor,
+        pass_mark=profile.scoring.pass_mark,
+        metrics={name: _summarise_metric(rows, name) for name in names},
+        categories={
+            category: {name: _summarise_metric(members, name) for name in names}
+            for category, members in sorted(by_category.items())
+        },
+        diagnosis={cause: causes[cause] for cause in CAUSES if causes[cause]},
+        latency=_percentiles(row.answer.latency for row in rows),
+        first_token=_percentiles(row.answer.first_token for row in rows),
+        usage=total_usage(call for row in rows for call in row.calls),
+        thresholds=Counter(check.outcome for check in checks),
+        notes=(*_on_thresholds(checks), *_on_failures(rows), *_on_unscored(rows, names), *_on_details(rows), *notes),
+    )
+
+
+def total_usage(calls: Iterable[Call]) -> tuple[Usage, ...]:
+    grouped = defaultdict(list)
+    for call in calls:
+        grouped[call.primitive, call.model].append(call)
+    return tuple(
+        Usage(
+            primitive=primitive,
+            model=model,
+            calls=len(members),
+            prompt_tokens=total([call.prompt_tokens for call in members]),
+            completion_tokens=total([call.completion_tokens for call in members]),
+            cost=total([call.cost for call in members]),
+        )
+        for (primitive, model), members in sorted(grouped.items())
+    )
+
+
+def total(values: Sequence[Number | None]) -> Number | None:
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None
+
+
+def _summarise_metric(rows: Sequence[Row], name: str) -> MetricSummary:
+    scores = [(row.case, row.scores[name]) for row in rows if name in row.scores]
+    counts = Counter(score.status for _, score in scores)
+    summary = MetricSummary.model_validate(counts)
+    scored = [(score.value, case.id, case.group) for case, score in scores if score.value is not None]
+    if not scored:
+        return summary
+    estimate = estimate_mean(*zip(*scored, strict=True))
+    return summary.model_copy(update={"mean": estimate.mean, "ci": (estimate.low, estimate.high)})
+
+
+def _percentiles(seconds: Iterable[float | None]) -> Percentiles | None:
+    known = [value for value in seconds if value is not None]
+    return Percentiles(p50=float(np.percentile(known, 50)), p95=float(np.percentile(known, 95))) if known else None
+
+
+def _failure(row: Row) -> str | None:
+    # The overall score only repeats the failure of a part.
+    failed = [
+        row.scores[name] for name in sorted(row.scores, key=OVERALL.__eq__) if row.scores[name].status == "failed"
+    ]
+    return (failed[0].reason or "No reason was recorded.") if failed else None
+
+
+def _on_thresholds(checks: Sequence[ThresholdCheck]) -> Iterator[str]:
+    for outcome, what in (("missed", "missed"), ("error", "could not be checked")):
+        if found := [check for check in checks if check.outcome == outcome]:
+            first = f"{found[0].row.case.id}: {found[0].headline()}"
+            yield f"{len(found):,} of {count(len(checks), 'threshold')} {what}. The first is in row {first}"
+
+
+def _on_failures(rows: Sequence[Row]) -> Iterator[str]:
+    reasons = Counter(shorten(reason) for row in rows if (reason := _failure(row)))
+    for reason, number in reasons.most_common(3):
+        yield f"{count(number, 'row')} failed: {reason}"
+
+
+def _on_unscored(rows: Sequence[Row], names: list[str]) -> Iterator[str]:
+    by_reason = defaultdict(list)
+    for name in names:
+        scores = [row.scores[name] for row in rows if name in row.scores]
+        if name != OVERALL and all(score.status == "not_applicable" for score in scores):
+            by_reason[Counter(score.reason for score in scores).most_common(1)[0][0]].append(name)
+    for reason, metrics in by_reason.items():
+        yield f"No row was scored on {', '.join(metrics)}. {reason or ''}".strip()
+
+
+def _on_details(rows: Sequence[Row]) -> Iterator[str]:
+    split = sum(any(score.details.get("disagree") for score in row.scores.values()) for row in rows)
+    if split:
+        yield f"The judge's two wordings disagree on pass or fail in {count(split, 'row')}."
+    probed = [row.scores["rephrase_fidelity"].details for row in rows if "rephrase_fidelity" in row.scores]
+    costs = [cost for details in probed if isinstance(cost := details.get("recall_cost"), float)]
+    if costs:
+        yield (
+            f"The rephrase looked harmful in {count(len(costs), 'row')}. "
+            f"Asked again without it, their recall changed by {fmean(costs):+.2f} on average."
+        )

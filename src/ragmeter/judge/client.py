@@ -1,0 +1,124 @@
+"""Builds the judges and the embedder that a profile asks for, behind one cache."""
+
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from ragmeter.judge.budget import Meter
+from ragmeter.judge.cache import Cache, CachedEmbedder, CachedJudge, Memo
+from ragmeter.judge.interface import BOTH_MODELS, Embedder, Judge, Model
+from ragmeter.judge.llm.chat import Chat
+from ragmeter.judge.llm.embedder import RemoteEmbedder
+from ragmeter.judge.llm.judge import LlmJudge
+from ragmeter.judge.llm.prompts import wordings
+from ragmeter.judge.settings import EmbeddingsSettings, JudgeSettings, LlmJudgeSettings
+from ragmeter.utils.limits import Limiter
+
+_LIMITS = {"concurrency", "requests_per_minute", "tokens_per_minute"}
+
+
+def bare_judges(
+    settings: JudgeSettings,
+    *,
+    meter: Meter | None = None,
+    limiter: Limiter | None = None,
+    parts: Memo | None = None,
+    epoch: int = 0,
+) -> tuple[Judge, ...]:
+    """A judge for each wording, with no cache in front. `parts` keeps the parts of requests that had to be split."""
+    if isinstance(settings, LlmJudgeSettings):
+        chat = Chat(settings, meter, limiter)
+        return tuple(LlmJudge(chat, prompts, parts, epoch) for prompts in wordings(settings))
+    from ragmeter.judge.embedded.judge import EmbeddedJudge
+
+    return (EmbeddedJudge(settings),)
+
+
+def bare_embedder(
+    settings: EmbeddingsSettings,
+    *,
+    meter: Meter | None = None,
+    limiter: Limiter | None = None,
+    more_coming: Callable[[], bool] = lambda: False,
+) -> Embedder:
+    if settings.base_url:
+        return RemoteEmbedder(settings, meter, limiter, more_coming)
+    from ragmeter.judge.embedded.embedder import LocalEmbedder
+
+    return LocalEmbedder(settings.model)
+
+
+class Panel:
+    """All that scores a run. Building it sends nothing and loads nothing. Use it on one event loop.
+
+    `judges` and `embedder` stand in for the ones that the settings describe, behind the same cache.
+    """
+
+    def __init__(
+        self,
+        judge: JudgeSettings,
+        embeddings: EmbeddingsSettings,
+        cache: Cache,
+        *,
+        epoch: int = 0,
+        spent: float = 0.0,
+        judges: Sequence[Judge] = (),
+        embedder: Embedder | None = None,
+    ) -> None:
+        remote = judge if isinstance(judge, LlmJudgeSettings) else None
+        self._cache = cache
+        self._meter = Meter(remote.max_cost if remote else None, spent)
+        self._replies, self._vectors = Memo(cache, self._meter), Memo(cache, self._meter)
+        limiter = Limiter(remote) if remote else None
+        judges = judges or bare_judges(judge, meter=self._meter, limiter=limiter, parts=self._replies, epoch=epoch)
+        embedder = embedder or bare_embedder(
+            embeddings,
+            meter=self._meter,
+            limiter=limiter if remote and share_limits(remote, embeddings) else None,
+            more_coming=lambda: bool(self._replies.pending),
+        )
+        self._bare: tuple[Judge | Embedder, ...] = (*judges, embedder)
+        self.judges: tuple[Judge, ...] = tuple(CachedJudge(each, self._replies, epoch) for each in judges)
+        self.embedder: Embedder = CachedEmbedder(embedder, self._vectors, epoch)
+        self.identity: dict[str, JsonValue] = {
+            "judge": judges[0].identity,
+            "embeddings": embedder.identity,
+            "prompt_version": "+".join(str(each.identity.get("prompt_version", "")) for each in judges) or None,
+            "epoch": epoch,
+        }
+
+    def prepare(self, models: Collection[Model] = BOTH_MODELS) -> None:
+        """Blocks until the panel is ready: its secrets are set, its local models loaded and its cache readable."""
+        self._cache.get("")
+        for part in self._bare:
+            kind = "embeddings" if part is self._bare[-1] else "judge"
+            if kind in models and (load := getattr(part, "load", None)):
+                load()
+
+    def facts(self) -> dict[str, JsonValue]:
+        embedder = self._bare[-1]
+        answered: list[JsonValue] = list(embedder.models) if isinstance(embedder, RemoteEmbedder) else []
+        return self.judges[0].facts() | ({"embedding_models": answered} if answered else {})
+
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(note for judge in self.judges for note in judge.notes()))
+
+    async def aclose(self) -> None:
+        await self._replies.aclose()
+        await self._vectors.aclose()
+        for part in self._bare:
+            await part.aclose()
+        self._cache.close()
+
+
+def open_panel(
+    judge: JudgeSettings, embeddings: EmbeddingsSettings, *, cache: Path | None, epoch: int = 0, spent: float = 0.0
+) -> Panel:
+    """With no `cache`, none is read or written. `spent` is what a resumed run has spent already."""
+    return Panel(judge, embeddings, Cache(cache), epoch=epoch, spent=spent)
+
+
+def share_limits(judge: LlmJudgeSettings, embeddings: EmbeddingsSettings) -> bool:
+    own = _LIMITS & embeddings.model_fields_set
+    return not own and (embeddings.base_url or "").rstrip("/") == judge.base_url.rstrip("/")

@@ -1,0 +1,133 @@
+"""Labels, and what they show of a judge."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import JsonValue
+
+from ragmeter.errors import Exit
+from ragmeter.models.rows import Record
+
+Labeller = Literal["person", "model"]
+Mark = Literal["pass", "fail", "skip"]
+Labels = dict[tuple[str, Labeller], dict[int, Mark]]  # by metric and labeller, then by row position
+Standing = Literal["clears", "misses", "needs_more_labels", "unmeasured"]
+
+EXIT_CODES: dict[Standing, Exit] = {  # worst first
+    "unmeasured": Exit.COULD_NOT_MEASURE,
+    "misses": Exit.QUALITY_FAILED,
+    "needs_more_labels": Exit.INCONCLUSIVE,
+    "clears": Exit.FINE,
+}
+
+
+class Calibration(Record):
+    """What is kept of one judge's calibration on one metric."""
+
+    judge_key: str
+    judge: dict[str, JsonValue]
+    metric: str
+    metric_version: str
+    labeller: Labeller
+    source: str
+    calibrated_at: datetime
+    pass_mark: float
+    labels: int
+    agreement: float
+    ci: tuple[float, float]
+    kappa: float | None
+    standing: Standing
+
+
+class CorrectedRate(Record):
+    """The share of a run's scored answers that the labeller would pass."""
+
+    labeller: Labeller
+    answers: int
+    labels: int
+    skipped: int
+    judge_rate: float
+    rate: float | None = None
+    ci: tuple[float, float] | None = None
+    reason: str | None = None  # why there is no rate
+
+
+class JudgeStanding(Record):
+    """How far a run's judge can be trusted, by metric."""
+
+    calibrations: dict[str, Calibration] = {}
+    corrected_pass_rates: dict[str, CorrectedRate] = {}
+    notes: tuple[str, ...] = ()
+
+
+class Disagreement(Record):
+    id: str
+    user_input: str
+    response: str
+    label: Mark
+    score: float
+    reason: str | None
+
+
+class TunedThreshold(Record):
+    value: float
+    agreement: float  # on labels held out
+    ci: tuple[float, float]
+
+
+class MetricAgreement(Record):
+    standing: Standing
+    pass_mark: float
+    labels: int  # those that met a score
+    failed: int  # labelled rows on which the judge failed
+    not_applicable: int  # labelled rows with nothing to judge
+    reason: str | None = None  # of the commonest failure, or of there being no figures
+    agreement: float | None = None
+    ci: tuple[float, float] | None = None
+    kappa: float | None = None
+    auc: float | None = None
+    confusion: dict[str, int] | None = None
+    threshold: TunedThreshold | None = None
+    labels_needed: int | None = None
+    disagreements: tuple[Disagreement, ...] = ()
+
+
+class Noise(Record):
+    """One metric, judged twice."""
+
+    rows: int  # scored both times
+    failed: int
+    flips: int = 0
+    flip_rate: float | None = None
+    ci: tuple[float, float] | None = None
+    mean_change: float | None = None
+
+
+class JudgeReport(Record):
+    name: str
+    identity: dict[str, JsonValue]
+    metrics: dict[str, MetricAgreement] = {}
+    noise: dict[str, Noise] = {}
+    notes: tuple[str, ...] = ()
+
+
+class JudgeDifference(Record):
+    """The second judge's agreement minus the first's, on the rows that both scored."""
+
+    n: int
+    difference: float
+    ci: tuple[float, float]
+    p_value: float
+
+
+class CalibrationReport(Record):
+    source: str
+    labeller: Labeller | None  # None without labels
+    standing: Standing | None  # the worst of all; None if only noise was measured
+    judges: tuple[JudgeReport, ...]
+    differences: dict[str, JudgeDifference] = {}
+    notes: tuple[str, ...] = ()
+
+    @property
+    def exit_code(self) -> Exit:
+        return EXIT_CODES[self.standing] if self.standing else Exit.FINE

@@ -1,0 +1,79 @@
+"""What a comparison finds."""
+
+from typing import Literal
+
+from ragmeter.errors import Exit
+from ragmeter.models.rows import Record
+
+Policy = Literal["improve", "no-regression"]
+
+
+class Contrast(Record):
+    """Candidate minus base, over `n` paired questions. With none, there are no figures."""
+
+    n: int = 0
+    base: float | None = None
+    candidate: float | None = None
+    difference: float | None = None
+    ci: tuple[float, float] | None = None
+    p_value: float | None = None
+    wins: int = 0
+    losses: int = 0
+    ties: int = 0
+
+
+class PassFail(Record):
+    now_pass: int
+    now_fail: int
+    p_value: float
+
+
+class MetricComparison(Contrast):
+    role: Literal["primary", "guardrail", "reported"]
+    lower_is_better: bool
+    coverage: float
+    mcnemar: PassFail | None = None
+    categories: dict[str, Contrast] = {}  # their p-values carry Holm's correction
+
+
+class Move(Record):
+    id: str
+    user_input: str
+    base: float
+    candidate: float
+
+
+class Unpaired(Record):
+    id: str
+    user_input: str
+    reason: str
+    metrics: tuple[str, ...] = ()  # empty if it pairs on none
+
+
+class Contender(Record):
+    name: str
+    run_id: str | None
+    questions: int
+    system_failures: int  # rows
+
+
+class Comparison(Record):
+    verdict: Literal["ship", "shelve", "inconclusive"]
+    reason: str
+    questions_needed: int | None
+    policy: Policy
+    alpha: float
+    min_gain: float
+    margin: float
+    primary: str
+    base: Contender
+    candidate: Contender
+    metrics: dict[str, MetricComparison]
+    worsened: tuple[Move, ...]  # on the primary metric, furthest first
+    improved: tuple[Move, ...]
+    unpaired: tuple[Unpaired, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def exit_code(self) -> Exit:
+        return {"ship": Exit.FINE, "shelve": Exit.QUALITY_FAILED, "inconclusive": Exit.INCONCLUSIVE}[self.verdict]

@@ -1,0 +1,86 @@
+"""What a look for drift finds."""
+
+from datetime import datetime
+from typing import Literal
+
+from ragmeter.errors import Exit
+from ragmeter.models.rows import Record
+
+
+class CanaryResult(Record):
+    changed: bool
+    departed: int  # requests with a verdict other than the frozen one
+    asked: int
+    departed_at_start: int
+    asked_at_start: int
+
+
+class Point(Record):
+    """One run of a series."""
+
+    number: int  # from 1, oldest first
+    run_id: str | None = None
+    time: datetime | None = None
+
+    def __str__(self) -> str:
+        return f"run {self.run_id or self.number}" + (f" of {self.time:%Y-%m-%d}" if self.time else "")
+
+
+class Alarm(Record):
+    since: Point  # the likeliest first bad run
+    raised: Point
+    cleared: Point | None
+
+
+class Fallen(Record):
+    """A category or a question."""
+
+    name: str
+    user_input: str | None = None
+    before: float
+    after: float
+
+
+class MetricDrift(Record):
+    alarm: bool
+    # None while there is too little history. `recent` is also None once the system hides what the metric needs.
+    baseline: float | None
+    recent: float | None
+    threshold: float | None
+    sd: float | None
+    lower_is_better: bool
+    first: Point | None  # where its baseline begins
+    runs: int
+    runs_needed: int
+    # Of the latest run's scored questions, those that were tested and those that are too new. None for means.
+    tested: int | None = None
+    untested: int | None = None
+    alarms: tuple[Alarm, ...]  # past and standing
+    categories: tuple[Fallen, ...] = ()
+    questions: tuple[Fallen, ...] = ()
+
+
+class Suspect(Record):
+    """Something that changed between the last good run and the latest."""
+
+    kind: Literal["missing_documents", "embedding_model", "document_count", "retrieval", "golden_set", "judge"]
+    message: str
+
+
+class DriftReport(Record):
+    alarm: bool
+    message: str
+    series: str  # the profile's name, or the file's
+    rule: str
+    runs: int
+    since: Point | None = None
+    episode: str | None = None  # the same for as long as any metric's alarm stands
+    judge_changed: bool = False
+    canary: CanaryResult | None = None
+    metrics: dict[str, MetricDrift]
+    changes: tuple[Suspect, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def exit_code(self) -> Exit:
+        return Exit.COULD_NOT_MEASURE if self.judge_changed else Exit.QUALITY_FAILED if self.alarm else Exit.FINE

@@ -1,0 +1,147 @@
+"""A run: what was asked for, what produced it, what it found, and how it ended."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import JsonValue
+
+from ragmeter.errors import Exit
+from ragmeter.models.comparisons import Comparison, Policy
+from ragmeter.models.drift import DriftReport
+from ragmeter.models.rows import Record
+
+
+class Options(Record):
+    """What a caller may ask for beside the profile. A resumed run keeps those that it started with."""
+
+    label: str | None = None
+    dataset: str | None = None
+    metrics: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()
+    sample: int | None = None
+    monitor: bool = False
+    index_version: str | None = None
+    index_facts: dict[str, JsonValue] = {}
+    baseline: str | None = None  # a run or a result file, in place of the pinned run
+    policy: Policy | None = None
+
+
+class MetricVersion(Record):
+    version: str
+    lower_is_better: bool = False
+
+
+class Provenance(Record):
+    ragmeter_version: str
+    dataset: str
+    dataset_hash: str
+    metrics: dict[str, MetricVersion]
+    options: Options = Options()
+    git_commit: str | None = None
+    profile: dict[str, JsonValue] = {}  # all its settings, defaults included
+    judge: dict[str, JsonValue] = {}  # the identity of judge, prompts and embeddings
+    judge_facts: dict[str, JsonValue] = {}  # the output mode, the parameters and the models as they answered
+    formulas: dict[str, JsonValue] = {}  # weights and the like
+    index: dict[str, JsonValue] = {}
+    flow_run_id: str | None = None
+    traces_url: str | None = None  # with a trace's id after it, that trace's page in Langfuse
+
+    def section(self, *keys: str) -> dict[str, Any]:
+        """A table of the stored profile. It is empty where the profile had none, as in an imported run."""
+        table: dict[str, Any] = self.profile
+        for key in keys:
+            table = table.get(key) or {}
+        return table
+
+
+class MetricSummary(Record):
+    mean: float | None = None
+    ci: tuple[float, float] | None = None
+    scored: int = 0
+    not_applicable: int = 0
+    failed: int = 0
+
+
+class Percentiles(Record):
+    p50: float
+    p95: float
+
+
+class Usage(Record):
+    primitive: str
+    model: str
+    calls: int
+    # None where a server reported no usage, or the profile has no prices.
+    prompt_tokens: int | None
+    completion_tokens: int | None
+    cost: float | None
+
+
+class Summary(Record):
+    row_count: int
+    coverage: float  # the share of rows with no failed score
+    coverage_floor: float
+    pass_mark: float
+    metrics: dict[str, MetricSummary]
+    categories: dict[str, dict[str, MetricSummary]] = {}
+    diagnosis: dict[str, int] = {}
+    latency: Percentiles | None = None
+    first_token: Percentiles | None = None
+    usage: tuple[Usage, ...] = ()
+    thresholds: dict[str, int] = {}  # how many were met, missed, skipped or an error
+    notes: tuple[str, ...] = ()
+
+    @property
+    def covered(self) -> bool:
+        return self.coverage >= self.coverage_floor
+
+
+class Run(Record):
+    run_id: str
+    kind: Literal["run", "score", "import"]
+    profile: str
+    label: str | None = None
+    # Ragmeter stops a run when it cannot go on. An interrupted one was ended from outside. Both can be resumed.
+    status: Literal["running", "completed", "stopped", "interrupted"]
+    reason: str | None = None
+    monitored: bool = False
+    index_version: str | None = None
+    started_at: datetime
+    finished_at: datetime | None = None
+    provenance: Provenance
+    summary: Summary | None = None
+
+    def fields(self) -> dict[str, JsonValue]:
+        """The run as JSON output shows it, with the summary's fields at the top."""
+        summary = self.summary.model_dump(mode="json") if self.summary else {"metrics": {}}
+        return self.model_dump(mode="json", exclude={"summary"}) | summary
+
+
+class Outcome(Record):
+    run: Run
+    comparison: Comparison | None = None
+    drift: DriftReport | None = None
+    report: str | None = None  # the HTML file's path
+    notices: tuple[str, ...] = ()  # about delivery, not about scores: results that wait in the spool, and the like
+
+    @property
+    def exit_code(self) -> Exit:
+        summary = self.run.summary
+        if summary is None or not summary.covered:
+            return Exit.COULD_NOT_MEASURE
+        if self.drift and self.drift.exit_code:
+            return self.drift.exit_code
+        return self.thresholds_exit_code
+
+    @property
+    def thresholds_exit_code(self) -> Exit:
+        outcomes = self.run.summary.thresholds if self.run.summary else {}
+        if "missed" in outcomes:
+            return Exit.QUALITY_FAILED
+        return Exit.COULD_NOT_MEASURE if "error" in outcomes else Exit.FINE
+
+    @property
+    def gate_exit_code(self) -> Exit:
+        """By the verdict, unless not one row was measured: then a service is down, and the change is not at fault."""
+        measured = self.run.summary and self.run.summary.coverage
+        return self.comparison.exit_code if self.comparison and measured else Exit.COULD_NOT_MEASURE

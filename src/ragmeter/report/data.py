@@ -1,0 +1,60 @@
+"""Gathers what a report says of a run beside its rows."""
+
+from dataclasses import dataclass
+
+from ragmeter.calibration.status import judge_standing
+from ragmeter.config.profile import Profile
+from ragmeter.config.sections import GateSettings
+from ragmeter.drift.history import read_history
+from ragmeter.metrics.settings import ScoringSettings
+from ragmeter.models.calibration import JudgeStanding
+from ragmeter.models.comparisons import Comparison
+from ragmeter.models.drift import DriftReport
+from ragmeter.models.runs import Run
+from ragmeter.store.comparisons import stored_comparison
+from ragmeter.store.drift import stored_drift
+from ragmeter.store.store import Store
+
+
+@dataclass(frozen=True)
+class Dossier:
+    run: Run
+    standing: JudgeStanding
+    comparison: Comparison | None
+    comparison_asked_for: bool
+    drift: DriftReport | None
+    series: tuple[Run, ...]  # the profile's drift series as it was at this run
+
+
+def read_dossier(store: Store, run: Run, baseline: str | None = None) -> Dossier:
+    """With `baseline`, the run is compared with it now. Otherwise its last stored comparison counts."""
+    with store.reading() as db:
+        comparison, drift = stored_comparison(db, run.run_id), stored_drift(db, run.run_id)
+        series = read_history(db, run.profile).runs
+    if baseline:
+        comparison = _compare(store, run, baseline)
+    if drift is None and run.kind == "import" and series[-1:] == [run]:
+        # No flow followed an imported series, so nothing has looked at it yet.
+        from ragmeter.drift.detection import drift_in_store
+
+        drift = drift_in_store(store, Profile(name=run.profile))
+    return Dossier(
+        run,
+        judge_standing(store, run),
+        comparison,
+        comparison_asked_for=bool(baseline or run.provenance.options.baseline),
+        drift=drift,
+        series=tuple(earlier for earlier in series if earlier.started_at <= run.started_at),
+    )
+
+
+def _compare(store: Store, run: Run, baseline: str) -> Comparison:
+    """By the rule of the run's own profile. Nothing is stored: a report changes no record."""
+    from ragmeter.comparison.compare import compare_many
+    from ragmeter.comparison.sides import load_side
+
+    gate = GateSettings.model_validate(run.provenance.section("gate"))
+    gate = gate.model_copy(update={"policy": run.provenance.options.policy or gate.policy})
+    scoring = ScoringSettings.model_validate(run.provenance.section("scoring"))
+    base, candidate = (load_side(name, store, Profile(name=run.profile)) for name in (baseline, run.run_id))
+    return compare_many(base, [candidate], gate, scoring)[0]

@@ -1,0 +1,1 @@
+"""Starts Prefect's server, registers deployments, and launches flows."""

@@ -1,0 +1,82 @@
+"""The four deployments of a profile. deployments/prefect.yaml says the same for a work pool."""
+
+import glob
+from pathlib import Path
+from typing import Any
+
+from prefect import Flow
+from prefect.client.schemas.schedules import CronSchedule
+from prefect.deployments.runner import RunnerDeployment
+from prefect.events import DeploymentEventTrigger
+from prefect.types.entrypoint import EntrypointType
+from prefect.utilities.annotations import freeze
+
+from ragmeter.automation.readiness import Served
+from ragmeter.automation.rebuilds import EVENT, resource_id
+from ragmeter.errors import InputError
+from ragmeter.flows.deployed import comparison, index_rebuild, manual, monitor
+from ragmeter.metrics.catalog import KNOWN_NAMES
+from ragmeter.utils.text import shorten
+
+# Each is rendered as plain text. A bare template would be parsed as JSON, and the payload's keys then obeyed.
+EVENT_PARAMETERS = {
+    name: {"__prefect_kind": "jinja", "template": template}
+    for name, template in {
+        "payload": "{{ event.payload | tojson }}",
+        "event_id": "{{ event.id }}",
+        "occurred": "{{ event.occurred }}",
+    }.items()
+}
+
+
+def deployments_of(served: Served, home: Path) -> list[RunnerDeployment]:
+    def deployment(flow: Flow[..., Any], **more: Any) -> RunnerDeployment:
+        made = RunnerDeployment.from_flow(
+            flow,
+            name=served.profile.name,
+            description=(flow.description or "").partition("\n")[0],
+            parameters={"profile": freeze(str(served.path)), "home": freeze(str(home))},
+            entrypoint_type=EntrypointType.MODULE_PATH,
+            tags=[served.profile.name],  # the list of runs shows tags, but no deployments
+            **more,
+        )
+        # Prefect has no public way to offer choices that are not in a flow's signature.
+        _fit_form(made._parameter_openapi_schema.properties, served)
+        return made
+
+    rebuilt = DeploymentEventTrigger(
+        name=f"{served.profile.name}: {EVENT}",
+        expect={EVENT},
+        match={"prefect.resource.id": glob.escape(resource_id(served.profile.index_name))},  # Prefect matches patterns
+        parameters=EVENT_PARAMETERS,
+    )
+    return [
+        deployment(monitor, schedules=_schedules(served)),
+        deployment(manual),
+        deployment(comparison),
+        deployment(index_rebuild, triggers=[rebuilt]),
+    ]
+
+
+def _fit_form(fields: dict[str, Any], served: Served) -> None:
+    for name, field in fields.items():
+        field["title"] = name.replace("_", " ").capitalize()
+    if "sample_size" in fields:
+        fields["sample_size"]["minimum"] = 0
+    if "metrics" in fields:
+        profile = served.profile
+        fields["metrics"]["items"]["enum"] = list(dict.fromkeys([*profile.metrics, *profile.custom, *KNOWN_NAMES]))
+    # Named and not offered, since another golden set has others.
+    if "categories" in fields and served.categories:
+        fields["categories"]["description"] += f" The profile's golden set has: {shorten(', '.join(served.categories))}"
+
+
+def _schedules(served: Served) -> list[CronSchedule]:
+    settings = served.profile.schedule
+    try:
+        return [CronSchedule(cron=settings.cron, timezone=settings.timezone)] if settings.cron else []
+    except ValueError:
+        raise InputError(
+            f"{served.path}, schedule: Prefect cannot read `{settings.cron}` in {settings.timezone}. "
+            'Give minute, hour, day, month and weekday, like "0 2 * * *".'
+        ) from None

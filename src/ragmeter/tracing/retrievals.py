@@ -1,0 +1,101 @@
+"""What a system's own trace says that it retrieved."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ragmeter.utils.text import encodable
+
+_DOCUMENT_FIELD = re.compile(r"retrieval\.documents\.(\d{1,9})\.document\.(\w+)")
+_TEXT_FIELDS = ("page_content", "content", "text")
+_SOURCE_FIELDS = ("source", "file_path", "file_name")
+
+
+@dataclass(frozen=True)
+class Retrieval:
+    query: str | None
+    chunks: tuple[str, ...]
+    ids: tuple[str, ...] | None  # one for each chunk
+
+
+def read_span(attributes: Mapping[str, Any]) -> Retrieval | None:
+    """Reads OpenInference's attributes or Langfuse's. None if the span is no retrieval, or hides what it found."""
+    kind = attributes.get("openinference.span.kind") or attributes.get("langfuse.observation.type")
+    asked = attributes.get("input.value", attributes.get("langfuse.observation.input"))
+    found = attributes.get("output.value", attributes.get("langfuse.observation.output"))
+    documents = _numbered_documents(attributes)
+    if not documents and str(kind).lower() != "retriever":
+        return None
+    return _retrieval(asked, documents or _documents(found))
+
+
+def read_observation(observation: Mapping[str, Any]) -> Retrieval | None:
+    """Reads an observation as Langfuse's API returns it, which keeps a foreign span's attributes in `metadata`."""
+    metadata = _decoded(observation.get("metadata"))
+    attributes = _decoded(metadata.get("attributes", metadata)) if isinstance(metadata, dict) else None
+    own = {f"langfuse.observation.{name}": observation.get(name) for name in ("type", "input", "output")}
+    return read_span(own | (attributes if isinstance(attributes, dict) else {}))
+
+
+def _retrieval(asked: Any, documents: list[Any] | None) -> Retrieval | None:
+    if documents is None:
+        return None
+    texts = [_text(document) for document in documents]
+    if texts and not any(texts):
+        return None
+    ids = tuple(_id(document) for document in documents)
+    return Retrieval(_query(asked), tuple(texts), ids if any(ids) or not ids else None)
+
+
+def _numbered_documents(attributes: Mapping[str, Any]) -> list[Any]:
+    by_rank: dict[int, dict[str, Any]] = {}
+    for name, value in attributes.items():
+        if found := _DOCUMENT_FIELD.fullmatch(name):
+            by_rank.setdefault(int(found[1]), {})[found[2]] = value
+    return [by_rank[rank] for rank in sorted(by_rank)]
+
+
+def _documents(output: Any) -> list[Any] | None:
+    match _decoded(output):
+        case (list() as documents) | {"documents": list() as documents} | {"nodes": list() as documents}:
+            return [item.get("node", item) if isinstance(item, dict) else item for item in documents]
+    return None
+
+
+def _text(document: Any) -> str:
+    candidates = [document.get(name) for name in _TEXT_FIELDS] if isinstance(document, dict) else [document]
+    return next((encodable(text) for text in candidates if isinstance(text, str)), "")
+
+
+def _id(document: Any) -> str:
+    if not isinstance(document, dict):
+        return ""
+    candidates = [document.get("id"), document.get("id_")]
+    if isinstance(metadata := _decoded(document.get("metadata") or document.get("meta")), dict):
+        candidates += [metadata.get(name) for name in _SOURCE_FIELDS]
+    return next((encodable(str(id_)) for id_ in candidates if type(id_) in (str, int) and id_ != ""), "")
+
+
+def _query(asked: Any) -> str | None:
+    match _decoded(asked):
+        case (
+            str(query)
+            | {"query": str(query)}
+            | {"query_str": str(query)}
+            | {"kwargs": {"query": str(query)}}
+            | {"args": [str(query), *_]}
+        ):
+            return encodable(query) or None
+    return None
+
+
+def _decoded(value: Any) -> Any:
+    """Attributes hold JSON as text. Text that only looks like a number stays text."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[", '"')):
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError):
+            return value
+    return value

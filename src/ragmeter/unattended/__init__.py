@@ -1,1 +1,0 @@
-"""Runs that nobody watches: what starts them, how they end, and who is told."""

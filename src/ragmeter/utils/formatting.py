@@ -1,0 +1,52 @@
+"""Figures, sentences and tables that are laid out once, and shown in the terminal or as Markdown."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ragmeter.utils.text import printable
+
+
+class Table(NamedTuple):
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    numeric: tuple[int, ...] = ()
+
+
+Block = str | Table
+
+
+def as_markdown(headline: str, blocks: Iterable[Block]) -> str:
+    parts = [escape(block) if isinstance(block, str) else table(block.columns, block.rows) for block in blocks]
+    return "\n\n".join([f"### {escape(headline)}", *parts]) + "\n"
+
+
+def figure(value: float | None) -> str:
+    return "none" if value is None else f"{value:.3f}"
+
+
+def interval(bounds: tuple[float, float] | None) -> str:
+    return f"{bounds[0]:.3f} to {bounds[1]:.3f}" if bounds else ""
+
+
+def percent(share: float) -> str:
+    """Rounded down, so that 94.96% never reads as the 95% that it missed."""
+    return f"{int(share * 1000 + 1e-9) / 10:g}%"
+
+
+# An underscore inside a word is plain text, and metric names stay readable with it.
+_MARKUP = re.compile(r"[\\`*\[\]<>|~#&!$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d)[.)](?= )")
+# A backslash does not keep GitHub from making links and mentions, but a word joiner does.
+_SELF_LINKING = re.compile(r"(?<=:)(?=//)|(?<=www)(?=\.)|(?<=@)(?=\w)", re.IGNORECASE)
+
+
+def escape(text: str) -> str:
+    """Text on one line that stays text."""
+    line = _SELF_LINKING.sub("\u2060", " ".join(printable(text).split()))
+    return _MARKUP.sub(lambda found: "\\" + found.group(), line)
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [[escape(cell) for cell in row] for row in (columns, *rows)]
+    lines.insert(1, ["---"] * len(columns))
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

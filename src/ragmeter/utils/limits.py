@@ -1,0 +1,55 @@
+"""Keeps requests to one endpoint within its limits, and says how long to back off."""
+
+import asyncio
+import random
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from email.utils import parsedate_to_datetime
+
+from ragmeter.utils.settings import Endpoint
+
+_LONGEST_BACKOFF = 30.0
+
+
+class Limiter:
+    """Spreads requests evenly, because providers enforce a minute's limit over slices of a second."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._slots = asyncio.Semaphore(endpoint.concurrency)
+        self._queue = asyncio.Lock()
+        self._next_start = 0.0
+
+    @asynccontextmanager
+    async def slot(self, tokens: int = 0) -> AsyncIterator[None]:
+        async with self._slots:
+            async with self._queue:
+                while (wait := self._next_start - time.monotonic()) > 0:
+                    await asyncio.sleep(wait)
+                self._next_start = time.monotonic() + self._spacing(tokens)
+            yield
+
+    def pause(self, seconds: float) -> None:
+        """Holds back every caller: a 429 is about the endpoint, not about one request."""
+        self._next_start = max(self._next_start, time.monotonic() + seconds)
+
+    def _spacing(self, tokens: int) -> float:
+        requests, budget = self._endpoint.requests_per_minute, self._endpoint.tokens_per_minute
+        return max(60 / requests if requests else 0, 60 * tokens / budget if budget else 0)
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """The seconds that a server asks for, in any of the three forms in use."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        with suppress(KeyError, ValueError):
+            if 0 <= (seconds := float(headers[name]) * unit) < float("inf"):
+                return seconds
+    with suppress(KeyError, ValueError):
+        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    return None
+
+
+def backoff(attempt: int) -> float:
+    """Seconds to wait after try number `attempt`, counted from 0. The jitter keeps callers from returning together."""
+    return min(_LONGEST_BACKOFF, 0.5 * 2.0**attempt) * random.uniform(0.75, 1.0)

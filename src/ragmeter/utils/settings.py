@@ -1,0 +1,182 @@
+"""What the sections of a profile share. Each part of the library declares its own section."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import parse_qsl, urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    PlainSerializer,
+    ValidationInfo,
+    model_validator,
+)
+
+from ragmeter.errors import InputError
+from ragmeter.utils.text import suggestion
+
+_CREDENTIAL = re.compile("auth|key|token|secret|password|cookie", re.IGNORECASE)
+_CREDENTIAL_PARAMETER = re.compile("(?:api|access|auth)?[-_]?(?:key|token)|secret|password", re.IGNORECASE)
+# A bare `key` in a body is more often part of a search filter.
+_CREDENTIAL_FIELD = re.compile(".*(?:api|access|auth)[-_]?(?:key|token)|token|.*secret|password", re.IGNORECASE)
+_SHORTEST_REAL_KEY = 16
+HIDDEN = "[secret]"
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            for key in given:
+                if key not in cls.model_fields:
+                    raise ValueError(f"unknown key `{key}`. {suggestion(str(key), cls.model_fields)}")
+        return given
+
+
+def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
+    """Merges tables at every depth. Anything else in `top` replaces what is in `base`."""
+    merged = dict(base)
+    for key, value in top.items():
+        below = merged.get(key)
+        merged[key] = overlay(below, value) if isinstance(below, dict) and isinstance(value, dict) else value
+    return merged
+
+
+def profile_folder(info: ValidationInfo) -> Path:
+    """Where relative paths start: at the profile, or in the working directory if there is no file."""
+    folder: Path = (info.context or {}).get("folder", Path.cwd())
+    return folder
+
+
+def _from_profile(path: Path, info: ValidationInfo) -> Path:
+    return profile_folder(info) / path.expanduser()
+
+
+def _without_credentials(url: str) -> str:
+    if secrets := [name for name, _ in parse_qsl(url.partition("?")[2]) if _CREDENTIAL_PARAMETER.fullmatch(name)]:
+        raise ValueError(f"the URL's `{secrets[0]}` would be stored. Give the secret by a key that ends in `_env`")
+    return url
+
+
+def _http_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.username or parts.password:
+        raise ValueError("the URL holds a password, which would be stored. Name it with `api_key_env` or `headers_env`")
+    _without_credentials(url)
+    port = parts.netloc.rpartition("]")[2].partition(":")[2]
+    port_fits = not port or "{" in port or (port.isdecimal() and int(port) < 2**16)
+    if parts.scheme not in ("http", "https") or not parts.hostname or not port_fits:
+        raise ValueError(f"`{url}` is not a URL. Write it like http://localhost:8000/v1")
+    return url
+
+
+def _variable_name(name: str) -> str:
+    # The name is not repeated, since it is most likely the secret itself.
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("give the name of an environment variable, such as MY_API_KEY, and put the secret in that")
+    return name
+
+
+def _sendable(headers: dict[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not (re.fullmatch(r"[\w.-]+", name, re.ASCII) and value.isascii() and value.isprintable()):
+            raise ValueError(f"the header `{name}` cannot be sent. Use plain ASCII, and no space in its name")
+    return headers
+
+
+def _hide_credentials(headers: dict[str, str]) -> dict[str, str]:
+    return {name: HIDDEN if _CREDENTIAL.search(name) else value for name, value in headers.items()}
+
+
+def _is_credential(name: str, value: JsonValue) -> bool:
+    return isinstance(value, str) and bool(_CREDENTIAL_FIELD.fullmatch(name))
+
+
+def _hide_fields(value: JsonValue) -> JsonValue:
+    if isinstance(value, dict):
+        return {name: HIDDEN if _is_credential(name, item) else _hide_fields(item) for name, item in value.items()}
+    return [_hide_fields(item) for item in value] if isinstance(value, list) else value
+
+
+def _credentials_in(value: object) -> Iterator[str]:
+    """The values that a section's record hides."""
+    if isinstance(value, Section):
+        yield from (text for name, text in getattr(value, "headers", {}).items() if _CREDENTIAL.search(name))
+        value = [item for name, item in value if not name.startswith("headers")]
+    if isinstance(value, dict):
+        yield from (item for name, item in value.items() if _is_credential(name, item))
+        value = list(value.values())
+    for item in value if isinstance(value, list) else ():
+        yield from _credentials_in(item)
+
+
+Variable = Annotated[str, AfterValidator(_variable_name)]
+Headers = Annotated[dict[str, str], AfterValidator(_sendable), PlainSerializer(_hide_credentials, when_used="json")]
+Fields = Annotated[dict[str, JsonValue], PlainSerializer(_hide_fields, when_used="json")]
+Route = Annotated[str, AfterValidator(_without_credentials)]
+ProfilePath = Annotated[Path, AfterValidator(_from_profile)]
+Url = Annotated[str, AfterValidator(_http_url)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def secret(variable: str, purpose: str) -> str:
+    """Reads a secret at the moment of use, so that no settings object ever holds one."""
+    value = os.environ.get(variable, "").strip()
+    if not value:
+        raise InputError(f"The environment variable {variable} is not set. Set it to {purpose}.")
+    if not (value.isascii() and value.isprintable()):
+        raise InputError(f"The environment variable {variable} holds a line break or a non-ASCII character. Mend it.")
+    return value
+
+
+class Access(Section):
+    """How a service knows its caller."""
+
+    api_key_env: Variable | None = Field(default=None, description="The environment variable that holds the key.")
+    headers: Headers = Field(default={}, description="Extra headers. Secrets belong in `headers_env`.")
+    headers_env: Annotated[dict[str, Variable], AfterValidator(_sendable)] = Field(
+        default={}, description="Secret headers: each header's name, and the environment variable with its value."
+    )
+
+    def api_key(self) -> str | None:
+        return secret(self.api_key_env, "the API key") if self.api_key_env else None
+
+    def extra_headers(self) -> dict[str, str]:
+        hidden = {name: secret(variable, f"the `{name}` header") for name, variable in self.headers_env.items()}
+        return self.headers | hidden
+
+    def real_keys(self) -> list[str]:
+        """To remove from answers. Local servers take keys such as `test` or `ollama`, which are also words."""
+        variables = filter(None, (self.api_key_env, *self.headers_env.values()))
+        keys = (os.environ.get(variable, "").strip().rpartition(" ")[2] for variable in variables)
+        return [key for key in keys if len(key) >= _SHORTEST_REAL_KEY]
+
+    def redact(self, text: str) -> str:
+        """Servers echo keys in their errors, and errors are stored."""
+        named = [
+            os.environ.get(variable or "", "").strip() for variable in (self.api_key_env, *self.headers_env.values())
+        ]
+        for value in (*named, *_credentials_in(self)):
+            for form in (value, value.rpartition(" ")[2]):  # with and without "Bearer "
+                if form:
+                    text = text.replace(form, HIDDEN)
+        return text
+
+
+class Endpoint(Access):
+    """A service that ragmeter calls for every row."""
+
+    concurrency: int = Field(default=4, ge=1, description="Requests at once.")
+    requests_per_minute: float | None = Field(default=None, gt=0, description="A limit on requests.")
+    tokens_per_minute: float | None = Field(default=None, gt=0, description="A limit on tokens.")
+    timeout: float = Field(default=120, gt=0, description="Seconds that one request may take.")
+    retries: int = Field(default=5, ge=0, description="Further tries after a 429, a 5xx or a lost connection.")

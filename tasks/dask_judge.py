@@ -1,0 +1,276 @@
+"""Judges on a Dask cluster, behind the flow's own cache."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypeVar, cast
+from uuid import uuid4
+
+import numpy as np
+from numpy.typing import NDArray
+from prefect.context import TaskRunContext
+from prefect.settings import PREFECT_API_URL
+from prefect_dask.client import PrefectDaskClient
+from pydantic import JsonValue
+
+from ragmeter.errors import CannotMeasure, RagmeterError
+from ragmeter.evaluation.clients import needed_models
+from ragmeter.evaluation.plan import Plan
+from ragmeter.judge.budget import Meter
+from ragmeter.judge.cache import Cache
+from ragmeter.judge.client import Panel, bare_embedder, bare_judges, share_limits
+from ragmeter.judge.interface import Embedder, Judge, Model, Origin, Reply, Request, report_call, report_origin
+from ragmeter.judge.settings import EmbeddingsSettings, JudgeSettings, LlmJudgeSettings
+from ragmeter.models.rows import Call
+from ragmeter.tasks.dask_worker import Job, Order, Served, Share, get_ready, judge_on_worker, release
+from ragmeter.utils.concurrency import Batcher, in_thread, together
+from ragmeter.utils.settings import Endpoint
+from ragmeter.utils.text import shorten
+
+_SECONDS_TO_CONNECT = 15
+_SECONDS_FOR_A_WORKER = 60.0
+_SECONDS_BETWEEN_LOOKS = 2.0
+
+
+class Cluster:
+    def __init__(self, address: str) -> None:
+        self._address = address
+        # Batches belong to the flow run, and not to whichever task happened to ask first.
+        self._context = copy_context()
+        self._context.run(TaskRunContext.__var__.set, cast(TaskRunContext, None))
+        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # its tracebacks would bury our one message
+        connect: Any = PrefectDaskClient  # Dask's client has no types
+        try:
+            self._client = connect(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+        except Exception as error:  # which kind depends on the transport, and on what listens there
+            raise CannotMeasure(
+                f"Cannot use the Dask scheduler at {address} ({shorten(str(error))}). Start it, or mend `scheduler`."
+            ) from None
+        try:
+            self.workers = self._wait_for_workers()
+        except BaseException:
+            self._client.close()
+            raise
+
+    def get_ready(self, share: Share, models: set[Model]) -> None:
+        """Has every worker check its secrets and load its models, all at once."""
+        arguments = (share, version("ragmeter"), PREFECT_API_URL.value(), models)
+        checks = {
+            worker: self._client.submit(get_ready, *arguments, workers=[worker], allow_other_workers=True, pure=False)
+            for worker in self.workers
+        }
+        for worker, check in checks.items():
+            if problem := self._result(check):
+                raise type(problem)(f"The Dask worker at {worker} cannot judge. {problem}")
+
+    def serve(self, order: Order) -> Served:
+        preferred = {"workers": [self.workers[order.share.number]], "allow_other_workers": True}
+        try:
+            future = self._context.copy().run(self._client.submit, judge_on_worker, order, pure=False, **preferred)
+        except Exception as error:
+            raise self._failure(error) from None
+        served: Served = self._result(future)
+        return served
+
+    def close(self, run: str) -> None:
+        with suppress(Exception):  # the cluster may be gone, and workers forget an idle run by themselves
+            self._client.run(release, run, wait=True, callback_timeout=_SECONDS_TO_CONNECT)
+        self._client.close()
+
+    def _result(self, future: Any) -> Any:
+        """Dask gives a lost worker's task to another, and waits for ever if there is none."""
+        try:
+            while not future.done():
+                try:
+                    return future.result(_SECONDS_BETWEEN_LOOKS)
+                except TimeoutError:
+                    self._wait_for_workers()
+            return future.result()
+        except RagmeterError:
+            raise
+        except Exception as error:  # a worker raises whatever it likes
+            raise self._failure(error) from None
+
+    def _failure(self, error: Exception) -> CannotMeasure:
+        return CannotMeasure(
+            f"The Dask cluster at {self._address} failed ({type(error).__name__}: {shorten(str(error))}). "
+            "Check its logs, and that each worker has this version of ragmeter with the `dask` extra."
+        )
+
+    def _wait_for_workers(self) -> list[str]:
+        deadline = time.monotonic() + _SECONDS_FOR_A_WORKER
+        while not (workers := sorted(self._client.nthreads())):
+            if time.monotonic() > deadline:
+                raise CannotMeasure(
+                    f"The Dask scheduler at {self._address} has no workers. Start some: dask worker {self._address}"
+                )
+            time.sleep(0.2)
+        return workers
+
+
+Limited = TypeVar("Limited", bound=Endpoint)
+_Returned = tuple[Any, list[Call], list[Origin]]
+
+# A task costs about 0.3 s of CPU, so batches grow with the run. A batch is also what a crash can lose.
+_TASKS = 100
+_JOBS_IN_A_ROW = 10
+_SMALLEST_BATCH, _LARGEST_BATCH = 32, 1000
+_LINGER = 0.25  # seconds
+
+
+class DaskPanel(Panel):
+    """Its identity is that of a local panel, so the two share a cache, and their runs compare."""
+
+    def __init__(self, plan: Plan, *, cache: Path | None, epoch: int = 0, spent: float = 0.0) -> None:
+        judge, embeddings = plan.profile.judge, plan.profile.embeddings
+        assert plan.profile.scheduler is not None  # the profile has checked
+        self._cluster = Cluster(plan.profile.scheduler)
+        self._run = uuid4().hex
+        shares = _shares(self._run, judge, embeddings, len(self._cluster.workers))
+        try:
+            self._cluster.get_ready(shares[0], needed_models(plan))
+        except BaseException:
+            self._cluster.close(self._run)
+            raise
+        size = min(_LARGEST_BATCH, max(_SMALLEST_BATCH, len(plan.questions) * _JOBS_IN_A_ROW // _TASKS))
+        self._workers = _Workers(self._cluster, shares, size, getattr(judge, "max_cost", None), spent)
+        judges = [_Judge(self._workers, number, local) for number, local in enumerate(bare_judges(judge))]
+        embedder = _Embedder(self._workers, bare_embedder(embeddings))
+        super().__init__(judge, embeddings, Cache(cache), epoch=epoch, judges=judges, embedder=embedder)
+        self.rows_at_once = size * len(shares)
+
+    async def aclose(self) -> None:
+        await super().aclose()
+        await in_thread(partial(self._cluster.close, self._run))
+
+
+def _shares(run: str, judge: JudgeSettings, embeddings: EmbeddingsSettings, workers: int) -> list[Share]:
+    """No more shares than an endpoint takes requests at once. The spending cap stays with the flow."""
+    remote = judge if isinstance(judge, LlmJudgeSettings) else None
+    own_limits = bool(embeddings.base_url) and not (remote and share_limits(remote, embeddings))
+    ways = min(workers, remote.concurrency if remote else workers, embeddings.concurrency if own_limits else workers)
+    return [
+        Share(
+            run,
+            number,
+            _divided(remote, number, ways).model_copy(update={"max_cost": None}) if remote else judge,
+            _divided(embeddings, number, ways) if own_limits else embeddings,
+        )
+        for number in range(ways)
+    ]
+
+
+def _divided(endpoint: Limited, number: int, ways: int) -> Limited:
+    rates = {name: getattr(endpoint, name) for name in ("requests_per_minute", "tokens_per_minute")}
+    slots = len(range(number, endpoint.concurrency, ways))
+    return endpoint.model_copy(
+        update={name: rate and rate / ways for name, rate in rates.items()} | {"concurrency": slots}
+    )
+
+
+class _Workers:
+    """Gathers jobs into batches. The limits go with the batch, so they hold whichever worker Dask gives it to."""
+
+    def __init__(self, cluster: Cluster, shares: list[Share], size: int, cap: float | None, spent: float) -> None:
+        self._cluster = cluster
+        self._idle = list(shares)
+        self._batcher: Batcher[Job, _Returned] = Batcher(self._serve, size=size, linger=_LINGER, at_once=len(shares))
+        self._cap = cap
+        self._meter = Meter(cap, spent)
+        self._budgets: dict[int, float] = {}  # of the batches under way
+        self.facts: dict[str, JsonValue] = {}
+        self.notes: dict[int, list[str]] = {}
+
+    async def do(self, job: Job) -> Any:
+        reply = None
+        while reply is None:
+            reply, calls, origins = await self._batcher.submit(job)
+            for origin in origins:
+                report_origin(origin)
+            for call in calls:
+                report_call(call)
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    async def _serve(self, jobs: list[Job]) -> list[_Returned]:
+        budget = await self._budget()
+        share = self._idle.pop(0)
+        self._budgets[share.number] = budget
+        try:
+            served = await in_thread(partial(self._cluster.serve, Order(share, jobs, budget)))
+        except CannotMeasure as error:
+            raise self._meter.stop(str(error)) from None
+        finally:
+            self._idle.append(share)
+            del self._budgets[share.number]
+        self._meter.spent += served.cost
+        for reply in served.replies:
+            if isinstance(reply, CannotMeasure):
+                self._meter.stop(str(reply))
+        self.notes[share.number] = served.notes
+        self.facts |= {name: _merged(self.facts.get(name), fact) for name, fact in served.facts.items()}
+        return list(zip(served.replies, served.calls, served.origins, strict=True))
+
+    async def _budget(self) -> float:
+        """A part of what is neither spent nor promised to another batch."""
+        while self._budgets and self._left() <= 0:
+            await asyncio.sleep(_LINGER)
+        self._meter.check()
+        return self._left() / len(self._idle)
+
+    def _left(self) -> float:
+        return math.inf if self._cap is None else self._cap - self._meter.spent - sum(self._budgets.values())
+
+
+def _merged(known: JsonValue, new: JsonValue) -> JsonValue:
+    """Each worker lists only the models that answered it."""
+    if isinstance(known, list) and isinstance(new, list):
+        return known + [each for each in new if each not in known]
+    return new or known or new
+
+
+class _Judge:
+    """`local` is never asked. It gives the identity, and what the replies' origins tell."""
+
+    def __init__(self, workers: _Workers, number: int, local: Judge) -> None:
+        self._workers = workers
+        self._number = number
+        self._local = local
+        self.identity = local.identity
+        self.observe = getattr(local, "observe", None)
+        self.recall = getattr(local, "recall", None)
+
+    async def ask(self, request: Request[Reply]) -> Reply:
+        reply: Reply = await self._workers.do((self._number, request))
+        return reply
+
+    def facts(self) -> dict[str, JsonValue]:
+        known = self._local.facts()
+        return known | {name: _merged(known.get(name), fact) for name, fact in self._workers.facts.items()}
+
+    def notes(self) -> list[str]:
+        return self._local.notes() + [note for notes in self._workers.notes.values() for note in notes]
+
+    async def aclose(self) -> None:
+        await self._local.aclose()
+
+
+class _Embedder:
+    def __init__(self, workers: _Workers, local: Embedder) -> None:
+        self._workers = workers
+        self._local = local
+        self.identity = local.identity
+
+    async def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        return np.array(await together(*map(self._workers.do, texts)), dtype=np.float32)
+
+    async def aclose(self) -> None:
+        await self._local.aclose()

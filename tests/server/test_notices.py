@@ -1,0 +1,108 @@
+"""Who is told what, and how often."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from doubles.http import Reply, Server
+from doubles.shop import Shop, evaluate, golden
+from ragmeter.automation.notices import News, news_of, news_of_failure
+from ragmeter.automation.states import Ending, Word, ending_of
+from ragmeter.config.sections import NotifySettings
+from ragmeter.models.drift import DriftReport, Suspect
+from ragmeter.models.runs import Outcome
+from ragmeter.store.store import Store
+from ragmeter.tasks.notify import send
+
+DOWN = news_of_failure(Ending(word=Word.COULD_NOT_MEASURE, message="It is down."))
+TYPO = news_of_failure(Ending(word=Word.BAD_INPUT, message="No category <!channel> @all."))
+FINE = News(Ending(word=Word.COMPLETED, message=""), {"failure": None})
+
+
+class Hook(Server):
+    status = 200
+
+    def respond(self, request):
+        return Reply(f"{request.path} says no", self.status)
+
+    @property
+    def states(self):
+        return [request.json["state"] for request in self.requests]
+
+    def tell(self, *news):
+        settings = NotifySettings(webhook=f"{self.url}/token")
+        return [problem for one in news for problem in send(Store(), "bot", settings, one)]
+
+
+@pytest.fixture
+def hook():
+    with Hook() as server:
+        yield server
+
+
+def test_an_episode_is_told_once_and_the_next_one_again(hook):
+    assert hook.tell(FINE, DOWN, DOWN, TYPO, DOWN, FINE, FINE, DOWN) == []
+    assert hook.states == ["CouldNotMeasure", "BadInput", "CouldNotMeasure"]
+    assert "<!channel>" in hook.requests[1].json["message"]
+    assert not {"<!channel>", "@all."} & set(hook.requests[1].json["text"].split())
+
+
+def test_runs_that_fail_at_once_make_one_notice(hook):
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(hook.tell, [DOWN] * 3))
+    assert hook.states == ["CouldNotMeasure"]
+
+
+def test_a_refused_notice_is_sent_by_the_next_run_even_if_that_is_fine(hook, ragmeter):
+    hook.status = 500
+    assert hook.tell(DOWN) == ["The webhook was not notified. It answered HTTP 500. The next run tries again."]
+    assert ragmeter("sql", "SELECT delivered FROM notices", "--json").json["rows"] == [{"delivered": False}]
+    hook.status = 204
+    assert hook.tell(FINE, FINE) == []
+    refused, delivered = (request.json for request in hook.requests)
+    assert refused == delivered
+
+
+def test_a_home_that_cannot_be_written_does_not_hush_the_notice(hook, home):
+    home.write_text("a file in the folder's place")
+    assert (hook.tell(DOWN), hook.states) == ([], ["CouldNotMeasure"])
+
+
+def test_a_drift_alarm_is_told_once_for_as_long_as_it_stands(hook, write_profile):
+    with Shop() as shop:
+        run = evaluate(write_profile(golden(2), shop), monitor=True)
+
+    def night(episode, **more):
+        changes = (Suspect(kind="document_count", message="The index shrank."),)
+        fields = {
+            "message": "It fell.",
+            "series": "bot",
+            "rule": "cusum",
+            "runs": 20,
+            "metrics": {},
+            "changes": changes,
+        }
+        return Outcome(run=run, drift=DriftReport(alarm=bool(episode), episode=episode, **fields, **more))
+
+    hook.tell(*(news_of(night(episode)) for episode in (None, "a", "a")), DOWN, news_of(night("a")))
+    hook.tell(*(news_of(night(episode)) for episode in (None, "b")))
+    assert hook.states == ["DriftAlarm", "CouldNotMeasure", "DriftAlarm"]
+    assert hook.requests[0].json["message"] == "It fell. The index shrank."
+    assert ending_of(night(None, judge_changed=True)).word == "JudgeChanged"
+
+
+def test_a_run_that_cannot_start_is_told_of_and_the_url_is_kept_nowhere(ragmeter, write_profile, hook, home):
+    with Shop() as shop:
+        profile = write_profile(golden(2), shop, more=f'[notify]\nwebhook = "{hook.url}/s3cret"')
+        evaluate(profile)
+    hook.status = 404
+    ran = ragmeter("run", "--profile", profile)
+    assert (ran.code, "The webhook was not notified" in ran.err, "s3cret" in ran.err) == (4, True, False)
+    assert "Cannot reach the system under test" in hook.requests[0].json["message"]
+    assert not any(b"s3cret" in path.read_bytes() for path in home.rglob("*") if path.is_file())
+
+
+def test_a_broken_profile_is_told_of_only_if_nobody_is_watching(ragmeter, write_profile, hook):
+    profile = write_profile(top="metrcs = []", more=f'[notify]\nwebhook = "{hook.url}"')
+    assert (ragmeter("run", "--profile", profile).code, hook.states) == (2, [])
+    assert (ragmeter("run", "--profile", profile, "--monitor").code, hook.states) == (2, ["BadInput"])

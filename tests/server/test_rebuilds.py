@@ -1,0 +1,87 @@
+"""Which of several rebuild events is evaluated, and what its payload means."""
+
+from datetime import UTC, datetime, timedelta
+from itertools import count, permutations
+from uuid import uuid4
+
+import pytest
+
+from doubles.shop import Shop, evaluate, golden
+from ragmeter.automation.locks import Turn
+from ragmeter.automation.rebuilds import Rebuild, pin_first_baseline, read_payload, reason_to_skip
+from ragmeter.errors import InputError
+from ragmeter.store.runs import monitored_since
+from ragmeter.store.store import Store
+
+START = datetime(2030, 1, 1, tzinfo=UTC)
+_arrivals = count()
+
+
+def arrived(event, minute, state="Running"):
+    created, occurred = START + timedelta(seconds=next(_arrivals)), START + timedelta(minutes=minute)
+    in_vain = state in ("Crashed", "Skipped")
+    return Rebuild(uuid4(), created, event, occurred, "{}", state, "", None, state != "Running", in_vain)
+
+
+def fates(*runs):
+    return [(ending := reason_to_skip(run.flow_run_id, list(runs))) and ending.word for run in runs]
+
+
+@pytest.mark.parametrize("order", list(permutations([1, 2, 3])))
+def test_the_latest_occurred_wins_in_any_order_of_arrival(order):
+    assert fates(*(arrived(f"e{n}", n) for n in order)) == [None if n == 3 else "Superseded" for n in order]
+
+
+def test_of_two_events_at_one_time_the_later_arrival_wins():
+    assert fates(arrived("a", 1), arrived("b", 1)) == ["Superseded", None]
+
+
+def test_a_repeat_is_skipped_and_its_fresh_time_supersedes_nothing():
+    assert fates(arrived("a", 1, "GatePassed"), arrived("b", 2), arrived("a", 3))[1:] == [None, "Skipped"]
+
+
+def test_a_repeat_is_evaluated_if_the_first_run_was_in_vain():
+    runs = arrived("a", 1, "Crashed"), arrived("a", 1, "Skipped"), arrived("a", 1), arrived("a", 1)
+    assert fates(*runs)[2:] == [None, "Skipped"]
+
+
+@pytest.mark.parametrize(
+    ("payload", "version", "facts"),
+    [
+        ("", None, {}),
+        ('{"version": null}', None, {}),
+        ('{"version": ""}', None, {}),
+        ('{"version": 0}', "0", {}),
+        ('{"version": 2.5, "size": NaN}', "2.5", {"size": "NaN"}),
+        ('{"version": "\\ud800", "a": ["{{ x }}"]}', "\ufffd", {"a": ["{{ x }}"]}),
+    ],
+)
+def test_any_payload_is_read_as_data(payload, version, facts):
+    options = read_payload(payload)
+    assert (options.index_version, options.index_facts, options.policy) == (version, facts, "no-regression")
+
+
+@pytest.mark.parametrize("payload", ["v2", "[1]", "null"])
+def test_a_payload_that_is_no_object_is_refused(payload):
+    with pytest.raises(InputError, match="not a JSON object"):
+        read_payload(payload)
+
+
+def test_only_a_first_run_with_enough_coverage_becomes_the_baseline(write_profile):
+    with Shop() as shop:
+        profile = write_profile(golden(4), shop)
+        shop.errors = (0,)
+        uncovered = evaluate(profile)
+        shop.errors = ()
+        first, second = evaluate(profile), evaluate(profile, monitor=True)
+    assert [pin_first_baseline(run, Store()) for run in (uncovered, first, second)] == [False, True, False]
+    assert monitored_since(Store(), "bot", first.started_at)
+    assert not monitored_since(Store(), "bot", second.finished_at)
+
+
+def test_a_turn_is_held_for_one_profile_and_one_kind_of_run(home):
+    with Turn(home, "rebuild", "bot") as turn:
+        assert turn.take(0)
+        asked = [("rebuild", "bot"), ("monitor", "bot"), ("rebuild", "other")]
+        assert [Turn(home, *one).take(0) for one in asked] == [False, True, True]
+    assert Turn(home, "rebuild", "bot").take(0)
