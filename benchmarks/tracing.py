@@ -33,7 +33,7 @@ from doubles.sut import SutServer
 from ragmeter.config.profile import load_profile
 from ragmeter.store.deliveries import undelivered_runs
 from ragmeter.store.store import Store
-from ragmeter.tracing.export import Courier, send_traces
+from ragmeter.tracing.export import Exporter, send_traces
 
 LONGEST_HOLD_UP = 10  # seconds
 
@@ -103,7 +103,7 @@ def try_case(case, session, folder, port):
         second.spans, second.scores = first.spans, first.scores
         with store.reading() as db:
             runs = undelivered_runs(db, "bot")
-        deliveries = Courier(store, load_profile(folder / "bot.toml").langfuse).deliver(runs)
+        deliveries = Exporter(store, load_profile(folder / "bot.toml").langfuse).deliver(runs)
     once = set(second.copies) == {1} and (len(second.spans), len(second.scores)) == expected(session)
     good = once and all(delivery.finished for delivery in deliveries)
     requests = [*first.requests, *second.requests]

@@ -8,13 +8,13 @@ from prefect.runtime import flow_run as this_run
 
 from ragmeter.automation.locks import Turn
 from ragmeter.automation.rebuilds import pin_first_baseline, read_payload, reason_to_skip
-from ragmeter.automation.states import Ending, Word, ending_of_comparisons
+from ragmeter.automation.states import RunState, StateName, state_of_comparisons
 from ragmeter.config.profile import load_profile
 from ragmeter.evaluation.baseline import baseline_for, prepare_baseline
 from ragmeter.evaluation.plan import plan_run
 from ragmeter.flows.evaluation import compare_profiles, evaluation_graph
 from ragmeter.flows.rebuild_runs import REBUILD_FLOW, read_rebuilds
-from ragmeter.flows.states import Conduct, current_flow_run, name_run, tell_of_crash
+from ragmeter.flows.states import DeployedRun, current_flow_run, name_run, tell_of_crash
 from ragmeter.models.runs import Options
 from ragmeter.store.runs import monitored_since
 
@@ -29,18 +29,20 @@ def monitor(profile: str, home: str) -> State[Any]:
         profile: The profile's absolute path.
         home: The absolute path of the folder that keeps the results.
     """
-    with Conduct(profile, home) as conduct:
+    with DeployedRun(profile, home) as deployed:
         name, run = load_profile(Path(profile)).name, current_flow_run()
         name_run(f"monitor {this_run.scheduled_start_time:%Y-%m-%d %H:%M %Z}")
-        with Turn(conduct.store.home, "monitor", name) as turn:
+        with Turn(deployed.store.home, "monitor", name) as turn:
             # After a pause, every missed night is due at once. One run makes up for them all.
             if not turn.take(0 if run.auto_scheduled else -1):
-                conduct.ending = Ending(word=Word.SKIPPED, message="Another monitored run is under way.")
-            elif run.auto_scheduled and monitored_since(conduct.store, name, this_run.scheduled_start_time):
-                conduct.ending = Ending(word=Word.SKIPPED, message="A monitored run has been made since this was due.")
+                deployed.ending = RunState(name=StateName.SKIPPED, message="Another monitored run is under way.")
+            elif run.auto_scheduled and monitored_since(deployed.store, name, this_run.scheduled_start_time):
+                deployed.ending = RunState(
+                    name=StateName.SKIPPED, message="A monitored run has been made since this was due."
+                )
             else:
-                conduct.end_with(evaluation_graph(profile, Options(monitor=True)))
-    return conduct.state
+                deployed.end_with(evaluation_graph(profile, Options(monitor=True)))
+    return deployed.state
 
 
 @flow(name="ragmeter-manual", persist_result=False, on_crashed=[tell_of_crash])
@@ -67,21 +69,21 @@ def manual(
         profile: The profile's absolute path.
         home: The absolute path of the folder that keeps the results.
     """
-    with Conduct(profile, home) as conduct:
+    with DeployedRun(profile, home) as deployed:
         name_run(label)
         options = Options(
             label=label.strip() or None,
-            dataset=conduct.beside_profile(dataset),
+            dataset=deployed.beside_profile(dataset),
             metrics=_filled(metrics),
             categories=_filled(categories),
             sample=sample_size or None,
         )
         if baseline := baseline.strip():
             plan = plan_run(load_profile(Path(profile)), options)
-            name = prepare_baseline(conduct.file_or_name(baseline), plan, conduct.store, judge_again=True)
+            name = prepare_baseline(deployed.file_or_name(baseline), plan, deployed.store, judge_again=True)
             options = options.model_copy(update={"baseline": name})
-        conduct.end_with(evaluation_graph(profile, options))
-    return conduct.state
+        deployed.end_with(evaluation_graph(profile, options))
+    return deployed.state
 
 
 @flow(name="ragmeter-comparison", persist_result=False, on_crashed=[tell_of_crash])
@@ -106,15 +108,15 @@ def comparison(
         profile: The profile's absolute path.
         home: The absolute path of the folder that keeps the results.
     """
-    with Conduct(profile, home) as conduct:
-        others = [str(conduct.beside_profile(candidate)) for candidate in _filled(candidates)]
+    with DeployedRun(profile, home) as deployed:
+        others = [str(deployed.beside_profile(candidate)) for candidate in _filled(candidates)]
         name_run(" vs ".join(Path(path).stem for path in (profile, *others)))
         rule = {"metric": metric.strip(), "policy": "" if policy == "as in the profile" else policy}
-        options = Options(dataset=conduct.beside_profile(dataset), sample=sample_size or None)
+        options = Options(dataset=deployed.beside_profile(dataset), sample=sample_size or None)
         # The function and not the flow, so that the verdicts are on this run's page.
         found = compare_profiles.fn([profile, *others], options, {key: value for key, value in rule.items() if value})
-        conduct.ending = ending_of_comparisons(found)
-    return conduct.state
+        deployed.ending = state_of_comparisons(found)
+    return deployed.state
 
 
 @flow(name=REBUILD_FLOW, persist_result=False, on_crashed=[tell_of_crash])
@@ -130,27 +132,27 @@ def index_rebuild(
         profile: The profile's absolute path.
         home: The absolute path of the folder that keeps the results.
     """
-    with Conduct(profile, home) as conduct:
-        options, store = read_payload(payload), conduct.store
-        conduct.index_version = options.index_version
+    with DeployedRun(profile, home) as deployed:
+        options, store = read_payload(payload), deployed.store
+        deployed.index_version = options.index_version
         name_run(f"index {options.index_version or 'with no version'}")
         settings = load_profile(Path(profile))
         with Turn(store.home, "rebuild", settings.name) as turn:
             if skipped := _wait_for(turn):
-                conduct.ending = skipped
+                deployed.ending = skipped
             else:
                 plan = plan_run(settings, options)
                 if pinned := baseline_for(plan, store):
                     name = prepare_baseline(pinned, plan, store, judge_again=True)
                     options = options.model_copy(update={"baseline": name})
                 outcome = evaluation_graph(profile, options)
-                conduct.end_with(outcome)
+                deployed.end_with(outcome)
                 if not pinned:
-                    conduct.ending = _first_ending(conduct.ending, pin_first_baseline(outcome.run, store))
-    return conduct.state
+                    deployed.ending = _first_ending(deployed.ending, pin_first_baseline(outcome.run, store))
+    return deployed.state
 
 
-def _wait_for(turn: Turn) -> Ending | None:
+def _wait_for(turn: Turn) -> RunState | None:
     """Waits until the turn is this run's, or until there is a reason not to evaluate."""
     run, seconds = current_flow_run(), 0
     with get_client(sync_client=True) as client:
@@ -161,14 +163,14 @@ def _wait_for(turn: Turn) -> Ending | None:
                 return skipped or None
 
 
-def _first_ending(ending: Ending, pinned: bool) -> Ending:
+def _first_ending(ending: RunState, pinned: bool) -> RunState:
     if pinned:
         message = f"There was no baseline, so this run is now pinned as that. {ending.message}"
-        return ending.model_copy(update={"word": Word.BASELINE_SET, "message": message})
-    if ending.word == Word.COULD_NOT_MEASURE:
+        return ending.model_copy(update={"name": StateName.BASELINE_SET, "message": message})
+    if ending.name == StateName.COULD_NOT_MEASURE:
         return ending
     message = "The run began with no baseline and did not become one, so it was not gated. Send the event again."
-    return ending.model_copy(update={"word": Word.COULD_NOT_MEASURE, "message": message})
+    return ending.model_copy(update={"name": StateName.COULD_NOT_MEASURE, "message": message})
 
 
 def _filled(entries: list[str]) -> tuple[str, ...]:

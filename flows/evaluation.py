@@ -5,11 +5,11 @@ from typing import Any
 
 from prefect import State, flow
 
-from ragmeter.automation.states import ending_of
+from ragmeter.automation.states import state_of
 from ragmeter.errors import CannotMeasure
 from ragmeter.evaluation.baseline import plan_systems
 from ragmeter.flows.failures import telling_of_failure
-from ragmeter.flows.states import state_of
+from ragmeter.flows.states import prefect_state
 from ragmeter.models.comparisons import Comparison
 from ragmeter.models.runs import Options, Outcome
 from ragmeter.store.store import Store
@@ -53,7 +53,7 @@ def _evaluate(profile: str, options: Options, resume: bool) -> State[Any]:
     """Asks the system every question of a golden set, and judges the answers."""
     with telling_of_failure(Path(profile), options):
         outcome = evaluation_graph(profile, options, resume)
-    return state_of(ending_of(outcome), outcome)
+    return prefect_state(state_of(outcome), outcome)
 
 
 def evaluate(profile: str, options: Options, resume: bool = False) -> Outcome:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ragmeter.automation.notices import news_of_failure, whom_to_tell
-from ragmeter.automation.states import Ending, ending_of_error
+from ragmeter.automation.states import RunState, state_of_error
 from ragmeter.errors import InputError
 from ragmeter.models.runs import Options
 from ragmeter.store.store import Store
@@ -14,7 +14,7 @@ _TOLD = "ragmeter_told"
 
 
 def tell_of_failure(
-    profile: Path, store: Store, ending: Ending, index_version: str | None = None, url: str | None = None
+    profile: Path, store: Store, ending: RunState, index_version: str | None = None, url: str | None = None
 ) -> list[str]:
     """Returns a sentence for each receiver that could not be told."""
     if (found := whom_to_tell(profile)) is None:
@@ -32,6 +32,6 @@ def telling_of_failure(profile: Path, options: Options) -> Iterator[None]:
     except Exception as error:
         if (options.monitor or not isinstance(error, InputError)) and not hasattr(error, _TOLD):
             setattr(error, _TOLD, True)
-            for problem in tell_of_failure(profile, Store(), ending_of_error(error), options.index_version):
+            for problem in tell_of_failure(profile, Store(), state_of_error(error), options.index_version):
                 error.add_note(problem)
         raise

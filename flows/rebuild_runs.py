@@ -9,7 +9,7 @@ from prefect.client.schemas.objects import FlowRun
 from prefect.client.schemas.sorting import FlowRunSort
 
 from ragmeter.automation.rebuilds import Rebuild
-from ragmeter.automation.states import Word
+from ragmeter.automation.states import StateName
 
 REBUILD_FLOW = "ragmeter-index-rebuild"
 RUN_LABEL = "ragmeter.run-id"
@@ -36,7 +36,7 @@ def _rebuild(run: FlowRun) -> Rebuild:
         message=(state and state.message) or "",
         run_id=str(run_id) if run_id else None,
         ended=ended,
-        in_vain=bool(state and ended and not state.is_completed() and state.name != Word.SUPERSEDED),
+        in_vain=bool(state and ended and not state.is_completed() and state.name != StateName.SUPERSEDED),
     )
 
 

@@ -16,7 +16,15 @@ from prefect.context import FlowRunContext
 from prefect.states import Cancelled, Completed, Failed
 from prefect.utilities.urls import url_for
 
-from ragmeter.automation.states import BAD_FINDINGS, FAILURES, NOT_EVALUATED, Ending, Word, ending_of, ending_of_error
+from ragmeter.automation.states import (
+    BAD_FINDINGS,
+    FAILURES,
+    NOT_EVALUATED,
+    RunState,
+    StateName,
+    state_of,
+    state_of_error,
+)
 from ragmeter.errors import InputError, RagmeterError
 from ragmeter.flows.failures import tell_of_failure
 from ragmeter.flows.rebuild_runs import RUN_LABEL
@@ -27,15 +35,15 @@ from ragmeter.utils.text import printable, shorten
 SERVE_PID = "RAGMETER__SERVE_PID"
 
 
-class Conduct:
+class DeployedRun:
     """Inside it a flow sets `ending`. An error that a user can act on becomes the ending, with no traceback."""
 
-    ending: Ending
+    ending: RunState
 
     def __init__(self, profile: str, home: str) -> None:
         # On a worker, a relative home would lie in a folder that is deleted after the run.
         if relative := [path for path in (profile, home) if not Path(path).is_absolute()]:
-            raise InputError(f"`{relative[0]}` is not an absolute path. Mend the deployment's parameters.")
+            raise InputError(f"`{relative[0]}` is not an absolute path. Fix the deployment's parameters.")
         self._profile = Path(profile)
         self.store = Store(Path(home))
         self.index_version: str | None = None
@@ -48,7 +56,7 @@ class Conduct:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         if isinstance(error, Exception):
-            self.ending = ending_of_error(error)
+            self.ending = state_of_error(error)
             for problem in tell_of_failure(self._profile, self.store, self.ending, self.index_version):
                 _warn(problem)
         elif error:
@@ -57,17 +65,17 @@ class Conduct:
         if self.ending.run_id:
             with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
                 client.update_flow_run_labels(run.id, {RUN_LABEL: self.ending.run_id})
-        _log(f"{self._profile.name}, {run.name}: {self.ending.word}. {self.ending.message}")
-        if self.ending.word in BAD_FINDINGS:
+        _log(f"{self._profile.name}, {run.name}: {self.ending.name}. {self.ending.message}")
+        if self.ending.name in BAD_FINDINGS:
             name_run(f"⚠ {run.name}")  # the UI paints every completed run green
         return isinstance(error, RagmeterError)
 
     @property
     def state(self) -> State[Any]:
-        return state_of(self.ending)
+        return prefect_state(self.ending)
 
     def end_with(self, outcome: Outcome) -> None:
-        self.ending = ending_of(outcome)
+        self.ending = state_of(outcome)
         for notice in outcome.notices:
             _warn(notice)
 
@@ -96,7 +104,7 @@ def name_run(name: str) -> None:
 
 
 def tell_of_crash(flow: Flow[..., Any] | None, flow_run: FlowRun, state: State[Any]) -> None:
-    ending = Ending(word=Word.CRASHED, message=f"A run did not finish. {state.message or ''}")
+    ending = RunState(name=StateName.CRASHED, message=f"A run did not finish. {state.message or ''}")
     profile, home = (Path(flow_run.parameters[name]) for name in ("profile", "home"))
     for problem in tell_of_failure(profile, Store(home), ending, url=url_for(flow_run)):
         _log(problem)
@@ -120,6 +128,6 @@ def _log(text: str) -> None:
         print(time.strftime("%Y-%m-%d %H:%M:%S"), printable(text), file=sys.stderr, flush=True)
 
 
-def state_of(ending: Ending, result: object = None) -> State[Any]:
-    kind = Failed if ending.word in FAILURES else Cancelled if ending.word in NOT_EVALUATED else Completed
-    return kind(name=str(ending.word), message=ending.message, data=result)
+def prefect_state(ending: RunState, result: object = None) -> State[Any]:
+    kind = Failed if ending.name in FAILURES else Cancelled if ending.name in NOT_EVALUATED else Completed
+    return kind(name=str(ending.name), message=ending.message, data=result)

@@ -23,9 +23,9 @@ from pydantic import JsonValue
 from ragmeter.errors import CannotMeasure, RagmeterError
 from ragmeter.evaluation.clients import needed_models
 from ragmeter.evaluation.plan import Plan
-from ragmeter.judge.budget import Meter
+from ragmeter.judge.budget import Budget
 from ragmeter.judge.cache import Cache
-from ragmeter.judge.client import Panel, bare_embedder, bare_judges, share_limits
+from ragmeter.judge.client import JudgeClient, bare_embedder, bare_judges, share_limits
 from ragmeter.judge.interface import Embedder, Judge, Model, Origin, Reply, Request, report_call, report_origin
 from ragmeter.judge.settings import EmbeddingsSettings, JudgeSettings, LlmJudgeSettings
 from ragmeter.models.rows import Call
@@ -51,7 +51,7 @@ class Cluster:
             self._client = connect(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
         except Exception as error:  # which kind depends on the transport, and on what listens there
             raise CannotMeasure(
-                f"Cannot use the Dask scheduler at {address} ({shorten(str(error))}). Start it, or mend `scheduler`."
+                f"Cannot use the Dask scheduler at {address} ({shorten(str(error))}). Start it, or fix `scheduler`."
             ) from None
         try:
             self.workers = self._wait_for_workers()
@@ -125,8 +125,8 @@ _SMALLEST_BATCH, _LARGEST_BATCH = 32, 1000
 _LINGER = 0.25  # seconds
 
 
-class DaskPanel(Panel):
-    """Its identity is that of a local panel, so the two share a cache, and their runs compare."""
+class DaskJudgeClient(JudgeClient):
+    """Its identity is that of a local client, so the two share a cache, and their runs compare."""
 
     def __init__(self, plan: Plan, *, cache: Path | None, epoch: int = 0, spent: float = 0.0) -> None:
         judge, embeddings = plan.profile.judge, plan.profile.embeddings
@@ -183,8 +183,8 @@ class _Workers:
         self._idle = list(shares)
         self._batcher: Batcher[Job, _Returned] = Batcher(self._serve, size=size, linger=_LINGER, at_once=len(shares))
         self._cap = cap
-        self._meter = Meter(cap, spent)
-        self._budgets: dict[int, float] = {}  # of the batches under way
+        self._budget = Budget(cap, spent)
+        self._allowances: dict[int, float] = {}  # of the batches under way
         self.facts: dict[str, JsonValue] = {}
         self.notes: dict[int, list[str]] = {}
 
@@ -201,33 +201,33 @@ class _Workers:
         return reply
 
     async def _serve(self, jobs: list[Job]) -> list[_Returned]:
-        budget = await self._budget()
+        allowance = await self._allowance()
         share = self._idle.pop(0)
-        self._budgets[share.number] = budget
+        self._allowances[share.number] = allowance
         try:
-            served = await in_thread(partial(self._cluster.serve, Order(share, jobs, budget)))
+            served = await in_thread(partial(self._cluster.serve, Order(share, jobs, allowance)))
         except CannotMeasure as error:
-            raise self._meter.stop(str(error)) from None
+            raise self._budget.stop(str(error)) from None
         finally:
             self._idle.append(share)
-            del self._budgets[share.number]
-        self._meter.spent += served.cost
+            del self._allowances[share.number]
+        self._budget.spent += served.cost
         for reply in served.replies:
             if isinstance(reply, CannotMeasure):
-                self._meter.stop(str(reply))
+                self._budget.stop(str(reply))
         self.notes[share.number] = served.notes
         self.facts |= {name: _merged(self.facts.get(name), fact) for name, fact in served.facts.items()}
         return list(zip(served.replies, served.calls, served.origins, strict=True))
 
-    async def _budget(self) -> float:
+    async def _allowance(self) -> float:
         """A part of what is neither spent nor promised to another batch."""
-        while self._budgets and self._left() <= 0:
+        while self._allowances and self._left() <= 0:
             await asyncio.sleep(_LINGER)
-        self._meter.check()
+        self._budget.check()
         return self._left() / len(self._idle)
 
     def _left(self) -> float:
-        return math.inf if self._cap is None else self._cap - self._meter.spent - sum(self._budgets.values())
+        return math.inf if self._cap is None else self._cap - self._budget.spent - sum(self._allowances.values())
 
 
 def _merged(known: JsonValue, new: JsonValue) -> JsonValue:

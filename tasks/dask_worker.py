@@ -12,7 +12,7 @@ import httpx
 from pydantic import JsonValue
 
 from ragmeter.errors import CannotMeasure, InputError, JudgeFailure, RagmeterError
-from ragmeter.judge.client import open_panel
+from ragmeter.judge.client import open_judge
 from ragmeter.judge.interface import Model, Origin, Request, gathering_origins, listening
 from ragmeter.judge.settings import EmbeddingsSettings, JudgeSettings
 from ragmeter.models.rows import Call
@@ -38,15 +38,15 @@ class Share(NamedTuple):
 class Order:
     """A plain class, as is Served, so that Prefect does not walk through every request."""
 
-    def __init__(self, share: Share, jobs: Sequence[Job], budget: float) -> None:
+    def __init__(self, share: Share, jobs: Sequence[Job], allowance: float) -> None:
         self.share = share
         self.jobs = jobs
-        self.budget = budget
+        self.allowance = allowance
 
 
 class Served:
     def __init__(self, jobs: int) -> None:
-        self.replies: list[Any] = [None] * jobs  # a reply, a vector or an error; None if the budget ran out first
+        self.replies: list[Any] = [None] * jobs  # a reply, a vector or an error; None if the allowance ran out first
         self.calls: list[list[Call]] = [[] for _ in range(jobs)]
         self.origins: list[list[Origin]] = [[] for _ in range(jobs)]
         self.cost = 0.0
@@ -58,20 +58,20 @@ class _Station:
     """Outlives a batch, and with it the connections and what was learnt about the endpoint."""
 
     def __init__(self, share: Share) -> None:
-        self.panel = open_panel(share.judge, share.embeddings, cache=None)
+        self.client = open_judge(share.judge, share.embeddings, cache=None)
         self.loop = LoopThread()
         self.used_at = time.monotonic()
 
     async def serve(self, order: Order) -> Served:
         served = Served(len(order.jobs))
-        # The budget is checked when a request's turn comes, not when it joins the queue.
+        # The allowance is checked when a request's turn comes, not when it joins the queue.
         turns = asyncio.Semaphore(getattr(order.share.judge, "concurrency", len(order.jobs)))
 
         async def reply_to(job: Job) -> Any:
             if isinstance(job, str):
-                return (await self.panel.embedder.embed([job]))[0]
+                return (await self.client.embedder.embed([job]))[0]
             async with turns:
-                return await self.panel.judges[job[0]].ask(job[1]) if served.cost < order.budget else None
+                return await self.client.judges[job[0]].ask(job[1]) if served.cost < order.allowance else None
 
         async def work(position: int, job: Job) -> None:
             def note(call: Call) -> None:
@@ -86,7 +86,7 @@ class _Station:
             self.used_at = time.monotonic()
 
         await asyncio.gather(*(work(position, job) for position, job in enumerate(order.jobs)))
-        served.facts, served.notes = self.panel.facts(), self.panel.notes()
+        served.facts, served.notes = self.client.facts(), self.client.notes()
         return served
 
 
@@ -125,13 +125,13 @@ def get_ready(share: Share, flow_version: str, prefect_url: str | None, models: 
         return CannotMeasure(
             f"It cannot reach the Prefect server at {prefect_url}. Set PREFECT_API_URL here to one that it can reach."
         )
-    panel = open_panel(share.judge, share.embeddings, cache=None)
+    client = open_judge(share.judge, share.embeddings, cache=None)
     try:
-        panel.prepare(models)
+        client.prepare(models)
     except RagmeterError as error:
         return _portable(error)
     finally:
-        asyncio.run(panel.aclose())
+        asyncio.run(client.aclose())
     return None
 
 
@@ -143,4 +143,4 @@ def release(run: str) -> None:
         stations = [_stations.pop(key) for key in done]
     for station in stations:
         with suppress(RagmeterError):
-            station.loop.close(station.panel.aclose)
+            station.loop.close(station.client.aclose)

@@ -20,7 +20,7 @@ def load(profile: str, options: Options, resume: bool) -> RunHandle:
     require_cluster(plan.profile)
     make_panel = None
     if plan.profile.runner == "dask":
-        from ragmeter.tasks.dask_judge import DaskPanel
+        from ragmeter.tasks.dask_judge import DaskJudgeClient
 
-        make_panel = partial(DaskPanel, plan)
+        make_panel = partial(DaskJudgeClient, plan)
     return register(Session(plan, store, resumed=resumed, flow_run_id=flow_run.id, make_panel=make_panel))

@@ -7,10 +7,10 @@ import sys
 import pytest
 
 from doubles.http import Reply, Server
-from doubles.panel import CLAIMS, HALF_TRUE, SUPPORT, Sitting, numbered, outline, sections
+from doubles.judge_client import CLAIMS, HALF_TRUE, SUPPORT, Sitting, numbered, outline, sections
 from ragmeter.errors import CannotMeasure, JudgeFailure
 from ragmeter.judge import cache as caching
-from ragmeter.judge.client import open_panel
+from ragmeter.judge.client import open_judge
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def test_whatever_can_change_a_reply_changes_the_identity_and_the_key(server, ca
     first, second = Sitting(server, cache), Sitting(server, cache, **change)
     assert first.ask(SUPPORT) == second.ask(SUPPORT)
     assert server.chat_calls == 2
-    assert first.panel.identity != second.panel.identity
+    assert first.client.identity != second.client.identity
 
 
 def test_another_endpoint_or_input_is_another_key(server, cache):
@@ -59,22 +59,22 @@ def test_another_endpoint_or_input_is_another_key(server, cache):
 
 def test_both_wordings_are_two_judges_and_overrides_keep_the_format(server, cache):
     sitting = Sitting(server, cache, both_wordings=True, prompts={"claims": "List the facts."})
-    sitting.sit(lambda panel: asyncio.gather(*(judge.ask(r) for judge in panel.judges for r in (SUPPORT, CLAIMS))))
+    sitting.sit(lambda client: asyncio.gather(*(judge.ask(r) for judge in client.judges for r in (SUPPORT, CLAIMS))))
     systems = {(asked.primitive, asked.body["messages"][0]["content"]) for asked in server.asked}
     assert sorted(primitive for primitive, _ in systems) == ["claims", "support", "support"]
     assert dict(systems)["claims"].startswith("List the facts.\n")
     assert '"declines"' in dict(systems)["claims"]
     assert (
-        sitting.panel.identity
-        != open_panel(*sections(server, prompts={"claims": "List the facts."}), cache=None).identity
+        sitting.client.identity
+        != open_judge(*sections(server, prompts={"claims": "List the facts."}), cache=None).identity
     )
 
 
 def test_identical_requests_in_flight_share_a_call_even_if_the_first_caller_leaves(server):
     server.latency = 0.05
 
-    async def work(panel):
-        first, *others = [asyncio.create_task(panel.judges[0].ask(SUPPORT)) for _ in range(5)]
+    async def work(client):
+        first, *others = [asyncio.create_task(client.judges[0].ask(SUPPORT)) for _ in range(5)]
         await asyncio.sleep(0)
         first.cancel()
         return await asyncio.gather(*others)
@@ -129,7 +129,7 @@ def test_a_full_disk_stops_the_spending(server, cache, monkeypatch):
 def test_a_damaged_file_is_named_with_the_cure_before_any_call(server, tmp_path):
     (tmp_path / "cache").write_bytes(b"not a database" * 100)
     with pytest.raises(CannotMeasure, match=f"{tmp_path}.*Delete it"):
-        open_panel(*sections(server), cache=tmp_path / "cache").prepare()
+        open_judge(*sections(server), cache=tmp_path / "cache").prepare()
 
 
 def test_a_damaged_entry_gets_the_same_cure(server, cache):
@@ -154,7 +154,7 @@ def test_a_run_from_the_cache_has_the_facts_and_warnings_of_the_run_that_paid(ca
         paid, free = Sitting(server, cache, **settings), Sitting(server, cache, **settings)
         assert paid.ask_in_turn(SUPPORT, long) == free.ask_in_turn(SUPPORT, long)
     assert free.calls == []
-    assert free.panel.facts() == paid.panel.facts()
-    assert free.panel.facts()["models"] == ["fallback", "first"]
-    assert free.panel.notes() == paid.panel.notes()
-    assert ("read in parts" if settings else "would go unseen") in free.panel.notes()[1]
+    assert free.client.facts() == paid.client.facts()
+    assert free.client.facts()["models"] == ["fallback", "first"]
+    assert free.client.notes() == paid.client.notes()
+    assert ("read in parts" if settings else "would go unseen") in free.client.notes()[1]

@@ -6,8 +6,8 @@ from collections import Counter
 
 import pytest
 
-from doubles.panel import Sitting
-from ragmeter.judge.estimate import estimating_panel
+from doubles.judge_client import Sitting
+from ragmeter.judge.estimate import estimating_client
 from ragmeter.judge.evidence import Evidence
 from ragmeter.judge.settings import EmbeddedJudgeSettings, EmbeddingsSettings
 from ragmeter.models.rows import Answer, Case
@@ -24,11 +24,11 @@ def prose(name, sentences):
 def judge_row(answer="answer"):
     """Asks all that the five main metrics need about a row of 5,200 characters."""
 
-    async def work(panel):
+    async def work(client):
         case = Case(id="1", user_input="What stands beside the wall?", references=(prose("reference", 3),))
         chunks = tuple(prose(f"chunk {rank}", 12) for rank in range(5))
         row = Evidence(
-            case, Answer(response=prose(answer, 4), retrieved_contexts=chunks), panel.judges[0], panel.embedder
+            case, Answer(response=prose(answer, 4), retrieved_contexts=chunks), client.judges[0], client.embedder
         )
         assert len(row.answer.response + case.references[0] + "".join(chunks)) >= 5_200
         checks = (row.answer_vs_reference, row.reference_vs_chunks, row.reference_vs_answer)
@@ -46,7 +46,7 @@ def test_a_row_takes_seven_calls_and_under_24000_characters(server):
 
 
 def test_a_dry_run_sends_nothing_writes_nothing_and_comes_close(server, tmp_path):
-    dry = Sitting(server, tmp_path / "cache", opener=estimating_panel, **PRICES)
+    dry = Sitting(server, tmp_path / "cache", opener=estimating_client, **PRICES)
     dry.sit(judge_row())
     assert (server.requests, list(tmp_path.iterdir())) == ([], [])
 
@@ -54,12 +54,12 @@ def test_a_dry_run_sends_nothing_writes_nothing_and_comes_close(server, tmp_path
     real.sit(judge_row())
     assert Counter(call.primitive for call in dry.calls) == Counter(call.primitive for call in real.calls)
     assert sum(call.cost for call in dry.calls) == pytest.approx(sum(call.cost for call in real.calls), rel=0.35)
-    assert dry.panel.identity == real.panel.identity
+    assert dry.client.identity == real.client.identity
 
 
 def test_only_what_depends_on_a_changed_answer_is_estimated_and_then_asked(server, tmp_path):
     Sitting(server, tmp_path / "cache").sit(judge_row())
-    for opener in (estimating_panel, None):
+    for opener in (estimating_client, None):
         sitting = Sitting(server, tmp_path / "cache", opener=opener)
         sitting.sit(judge_row())
         assert sitting.calls == []
@@ -71,9 +71,9 @@ def test_only_what_depends_on_a_changed_answer_is_estimated_and_then_asked(serve
 def test_a_dry_run_loads_no_model(server):
     def local(*_, cache, epoch):
         missing = {"model": "/no/such/folder"}
-        return estimating_panel(EmbeddedJudgeSettings(**missing), EmbeddingsSettings(**missing), cache=cache)
+        return estimating_client(EmbeddedJudgeSettings(**missing), EmbeddingsSettings(**missing), cache=cache)
 
     dry = Sitting(server, opener=local)
     dry.sit(judge_row())
-    dry.panel.prepare()
+    dry.client.prepare()
     assert [call.cost for call in dry.calls] == [None] * 7

@@ -4,14 +4,14 @@ import pytest
 
 from doubles.http import Reply
 from doubles.judge import error
-from doubles.panel import sections
+from doubles.judge_client import sections
 from ragmeter.errors import InputError
-from ragmeter.judge.check import try_panel
+from ragmeter.judge.check import try_judge
 from ragmeter.judge.settings import EmbeddedJudgeSettings, EmbeddingsSettings
 
 
 def complaints(*settings):
-    findings = asyncio.run(try_panel(*settings))
+    findings = asyncio.run(try_judge(*settings))
     assert {finding.subject for finding in findings} == {"judge", "embeddings"}
     return [f"{each.subject} {each.level}: {each.message}" for each in findings if each.level != "ok"]
 

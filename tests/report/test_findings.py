@@ -8,9 +8,9 @@ from ragmeter.models.calibration import JudgeStanding
 from ragmeter.models.comparisons import Comparison, Contender
 from ragmeter.models.drift import DriftReport, MetricDrift, Point
 from ragmeter.models.runs import MetricSummary, MetricVersion, Provenance, Run, Summary
-from ragmeter.report.data import Dossier
+from ragmeter.report.data import ReportData
 from ragmeter.report.findings import stages, statements
-from ragmeter.report.wording import mend_first
+from ragmeter.report.wording import first_to_fix
 
 NOW = datetime(2026, 3, 4, tzinfo=UTC)
 GOOD, BAD = (MetricSummary(mean=mean, ci=(mean - 0.1, mean + 0.1), scored=100) for mean in (0.85, 0.2))
@@ -32,7 +32,7 @@ def dossier(metrics=MAIN, *, verdict=None, drift=None, monitored=False, asked=Fa
     )
     base = Contender(name="old", run_id=None, questions=100, system_failures=0)
     comparison = verdict and Comparison.model_construct(verdict=verdict, reason="", questions_needed=None, base=base)
-    return Dossier(run, JudgeStanding(), comparison, asked, drift, ())
+    return ReportData(run, JudgeStanding(), comparison, asked, drift, ())
 
 
 def drift(alarm=False, judge_changed=False, runs_needed=0):
@@ -103,4 +103,4 @@ def test_a_stage_is_not_cleared_by_a_diagnosis_that_could_not_see_it():
 
 def test_under_the_coverage_floor_the_failures_are_to_be_mended_first():
     summary = dossier(coverage=0.9, diagnosis={"unmeasured": 10, "off_topic": 90}).run.summary
-    assert mend_first(summary).name == "unmeasured"
+    assert first_to_fix(summary).name == "unmeasured"

@@ -17,28 +17,28 @@ RECALL = 'metrics = ["context_recall"]'
 
 
 @pytest.fixture
-def state_of(prefect_url, home):
+def prefect_state(prefect_url, home):
     with prefect_server():
         yield lambda flow, profile, **given: flow(profile=str(profile), home=str(home), **given, return_state=True)
 
 
-def test_a_comparison_ends_by_its_verdict(state_of, write_profile):
+def test_a_comparison_ends_by_its_verdict(prefect_state, write_profile):
     with Shop() as good, Shop() as bad:
         bad.misses = range(12)
         write_profile(golden(12), bad, name="new", top=RECALL)
-        state = state_of(deployed.comparison, write_profile(golden(12), good, top=RECALL), candidates=["new.toml"])
+        state = prefect_state(deployed.comparison, write_profile(golden(12), good, top=RECALL), candidates=["new.toml"])
     assert (state.type.value, state.name) == ("COMPLETED", "GateFailed")
     assert "(new): shelve" in state.message
 
 
-def test_a_run_that_could_not_measure_fails_and_tells_a_block_once(state_of, write_profile, ragmeter):
+def test_a_run_that_could_not_measure_fails_and_tells_a_block_once(prefect_state, write_profile, ragmeter):
     with Server(lambda _: {}) as hook:
         CustomWebhookNotificationBlock(name="team", url=hook.url, json_data={"said": "{{body}}"}).save("team")
         with Shop() as shop:
             shop.errors = (0,)
             profile = write_profile(golden(3), shop, top=RECALL, more='[notify]\nblock = "custom-webhook/team"')
-            uncovered = state_of(deployed.index_rebuild, profile)
-        down = state_of(deployed.monitor, profile)
+            uncovered = prefect_state(deployed.index_rebuild, profile)
+        down = prefect_state(deployed.monitor, profile)
     assert [(state.type.value, state.name) for state in (uncovered, down)] == [("FAILED", "CouldNotMeasure")] * 2
     assert "Cannot reach the system under test" in down.message
     [notice] = hook.requests
@@ -46,10 +46,10 @@ def test_a_run_that_could_not_measure_fails_and_tells_a_block_once(state_of, wri
     assert "No baseline is pinned" in ragmeter("show", "baseline").err
 
 
-def test_bad_input_in_a_form_fails_with_its_cure_though_the_block_is_missing(state_of, write_profile, capsys):
+def test_bad_input_in_a_form_fails_with_its_cure_though_the_block_is_missing(prefect_state, write_profile, capsys):
     with Shop() as shop:
         profile = write_profile(golden(3), shop, more='[notify]\nblock = "slack-webhook/nobody"')
-        state = state_of(deployed.manual, profile, categories=["tool"])
+        state = prefect_state(deployed.manual, profile, categories=["tool"])
     assert (state.type.value, state.name, state.message.endswith("`tools`?")) == ("FAILED", "BadInput", True)
     assert "Check that slack-webhook/nobody exists" in capsys.readouterr().err
 

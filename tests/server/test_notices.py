@@ -7,16 +7,16 @@ import pytest
 from doubles.http import Reply, Server
 from doubles.shop import Shop, evaluate, golden
 from ragmeter.automation.notices import News, news_of, news_of_failure
-from ragmeter.automation.states import Ending, Word, ending_of
+from ragmeter.automation.states import RunState, StateName, state_of
 from ragmeter.config.sections import NotifySettings
 from ragmeter.models.drift import DriftReport, Suspect
 from ragmeter.models.runs import Outcome
 from ragmeter.store.store import Store
 from ragmeter.tasks.notify import send
 
-DOWN = news_of_failure(Ending(word=Word.COULD_NOT_MEASURE, message="It is down."))
-TYPO = news_of_failure(Ending(word=Word.BAD_INPUT, message="No category <!channel> @all."))
-FINE = News(Ending(word=Word.COMPLETED, message=""), {"failure": None})
+DOWN = news_of_failure(RunState(name=StateName.COULD_NOT_MEASURE, message="It is down."))
+TYPO = news_of_failure(RunState(name=StateName.BAD_INPUT, message="No category <!channel> @all."))
+FINE = News(RunState(name=StateName.COMPLETED, message=""), {"failure": None})
 
 
 class Hook(Server):
@@ -88,7 +88,7 @@ def test_a_drift_alarm_is_told_once_for_as_long_as_it_stands(hook, write_profile
     hook.tell(*(news_of(night(episode)) for episode in (None, "b")))
     assert hook.states == ["DriftAlarm", "CouldNotMeasure", "DriftAlarm"]
     assert hook.requests[0].json["message"] == "It fell. The index shrank."
-    assert ending_of(night(None, judge_changed=True)).word == "JudgeChanged"
+    assert state_of(night(None, judge_changed=True)).word == "JudgeChanged"
 
 
 def test_a_run_that_cannot_start_is_told_of_and_the_url_is_kept_nowhere(ragmeter, write_profile, hook, home):

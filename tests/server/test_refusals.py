@@ -81,7 +81,7 @@ def test_trigger_with_no_server_says_the_cure(ragmeter, profile, monkeypatch):
     assert (ran.code, "Start `ragmeter serve`, or set PREFECT_API_URL" in ran.err) == (4, True)
     monkeypatch.setenv("PREFECT_API_URL", f"http://127.0.0.1:{free_port()}/api")
     ran = ragmeter("trigger", "--profile", profile(), "--index-version", "v2")
-    assert (ran.code, "mend PREFECT_API_URL" in ran.err) == (4, True)
+    assert (ran.code, "fix PREFECT_API_URL" in ran.err) == (4, True)
 
 
 @pytest.mark.parametrize(

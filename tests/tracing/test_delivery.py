@@ -10,7 +10,7 @@ from doubles.shop import evaluate, golden, session_for
 from ragmeter.config.profile import load_profile
 from ragmeter.store.store import Store
 from ragmeter.tracing import sender
-from ragmeter.tracing.export import Courier, send_traces
+from ragmeter.tracing.export import Exporter, send_traces
 from ragmeter.tracing.sender import Outbox
 
 # With one metric that needs no judge, a row has 6 spans and 2 scores, and the run has a mean.
@@ -93,7 +93,7 @@ def test_an_echoed_key_is_neither_shown_nor_stored(profile, langfuse, home):
 
 def test_a_request_abandoned_at_the_deadline_and_then_accepted_is_not_repeated(profile, langfuse, sync):
     def deliver(seconds):
-        return Courier(Store(), load_profile(profile).langfuse, time.monotonic() + seconds).deliver([run])[0]
+        return Exporter(Store(), load_profile(profile).langfuse, time.monotonic() + seconds).deliver([run])[0]
 
     run, reply = evaluate(profile), threading.Event()
     langfuse.after = lambda request: reply.wait(120) and None
@@ -141,7 +141,7 @@ def test_a_sender_that_is_killed_has_recorded_its_acknowledgements(profile, lang
 def test_two_senders_at_once_send_each_item_once(profile, langfuse):
     run, settings, found = evaluate(profile), load_profile(profile).langfuse, []
     langfuse.latency = 0.2
-    threads = [threading.Thread(target=lambda: found.extend(Courier(Store(), settings).deliver([run]))) for _ in "ab"]
+    threads = [threading.Thread(target=lambda: found.extend(Exporter(Store(), settings).deliver([run]))) for _ in "ab"]
     for thread in threads:
         thread.start()
     for thread in threads:

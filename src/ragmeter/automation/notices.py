@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 from filelock import FileLock
 
-from ragmeter.automation.states import FAILURES, Ending, Word, ending_of
+from ragmeter.automation.states import FAILURES, RunState, StateName, state_of
 from ragmeter.config.sections import NotifySettings
 from ragmeter.errors import CannotMeasure, InputError, RagmeterError
 from ragmeter.models.rows import Record
@@ -31,27 +31,27 @@ _FAILURE = "failure"
 class News:
     """By topic, the episode that stands, or None if all is well. A topic that a run says nothing about is absent."""
 
-    ending: Ending
+    ending: RunState
     episodes: dict[str, str | None] = field(default_factory=dict)
     index_version: str | None = None
 
 
-def news_of_failure(ending: Ending, index_version: str | None = None) -> News:
+def news_of_failure(ending: RunState, index_version: str | None = None) -> News:
     # One episode for each kind, so that a typing error in a form does not hush an outage.
-    return News(ending, {_FAILURE: ending.word}, index_version)
+    return News(ending, {_FAILURE: ending.name}, index_version)
 
 
 def news_of(outcome: Outcome) -> News:
-    ending, options = ending_of(outcome), outcome.run.provenance.options
-    if ending.word in FAILURES:
+    ending, options = state_of(outcome), outcome.run.provenance.options
+    if ending.name in FAILURES:
         return news_of_failure(ending, options.index_version)
     episodes: dict[str, str | None] = {_FAILURE: None}
     if outcome.drift:
         episodes["drift"] = outcome.drift.episode
-    if ending.word in (Word.GATE_PASSED, Word.GATE_FAILED):
+    if ending.name in (StateName.GATE_PASSED, StateName.GATE_FAILED):
         # Apart, so that a shelved pull request does not hush a bad index.
         topic = "index gate" if options.index_version else "gate"
-        episodes[topic] = ending.word if ending.word == Word.GATE_FAILED else None
+        episodes[topic] = ending.name if ending.name == StateName.GATE_FAILED else None
     return News(ending, episodes, options.index_version)
 
 
@@ -154,12 +154,12 @@ def _new_entry(profile: str, topic: str, episode: str, news: News, to: tuple[str
     message = printable(shorten(ending.message, _LONGEST_MESSAGE))
     subject = profile + (f", index {shorten(news.index_version, 80)}" if news.index_version else "")
     # In a chat, <!channel> and @all would page everyone.
-    text = html.escape(printable(f"ragmeter, {subject}: {ending.word}. {message}"), quote=False).replace("@", "@\u2060")
+    text = html.escape(printable(f"ragmeter, {subject}: {ending.name}. {message}"), quote=False).replace("@", "@\u2060")
     notice = Notice(
         id=secrets.token_hex(6),
         text=f"{text} {url}" if url else text,
         profile=profile,
-        state=ending.word,
+        state=ending.name,
         message=message,
         run_id=ending.run_id,
         index_version=news.index_version,

@@ -8,7 +8,7 @@ from uuid import UUID
 
 from pydantic import JsonValue
 
-from ragmeter.automation.states import Ending, Word
+from ragmeter.automation.states import RunState, StateName
 from ragmeter.errors import InputError
 from ragmeter.models.runs import Options, Run
 from ragmeter.store.runs import baseline_changes, pinned_baseline
@@ -67,18 +67,20 @@ def run_for(event_id: str, rebuilds: Iterable[Rebuild]) -> Rebuild | None:
     return _answering(runs) if runs else None
 
 
-def reason_to_skip(own: UUID, rebuilds: list[Rebuild]) -> Ending | None:
+def reason_to_skip(own: UUID, rebuilds: list[Rebuild]) -> RunState | None:
     """Prefect forgets the ids of events after half an hour and at a restart, so repeats can get this far."""
     this = next((rebuild for rebuild in rebuilds if rebuild.flow_run_id == own), None)
     if this is None:
-        return Ending(word=Word.SUPERSEDED, message="Many events have come since this one.")
+        return RunState(name=StateName.SUPERSEDED, message="Many events have come since this one.")
     first, latest = run_for(this.event_id, rebuilds), newest(rebuilds)
     if first and first != this:
-        return Ending(word=Word.SKIPPED, message=f"The event is a repeat. Flow run {first.flow_run_id} answers for it.")
+        return RunState(
+            name=StateName.SKIPPED, message=f"The event is a repeat. Flow run {first.flow_run_id} answers for it."
+        )
     if latest and latest != this:
         when = latest.occurred.isoformat(timespec="seconds")
         message = f"Not evaluated, since a newer event occurred at {when}. See flow run {latest.flow_run_id}."
-        return Ending(word=Word.SUPERSEDED, message=message)
+        return RunState(name=StateName.SUPERSEDED, message=message)
     return None
 
 
@@ -91,7 +93,7 @@ def _by_event(rebuilds: Iterable[Rebuild]) -> dict[str, list[Rebuild]]:
 
 def _answering(runs: list[Rebuild]) -> Rebuild:
     """An event's first run, unless that was in vain and the event came again."""
-    tried = [run for run in runs if run.state != Word.SKIPPED] or runs
+    tried = [run for run in runs if run.state != StateName.SKIPPED] or runs
     return next((run for run in tried if not run.in_vain), tried[-1])
 
 

@@ -78,7 +78,7 @@ def choose_metric(run: Run, metric: str | None) -> str:
 def draw(run_id: str, rows: Sequence[Row], metric: str) -> list[Row]:
     """The scored rows in random order, so that the first n are a random sample for any n.
 
-    The run's id is the seed. Nobody can shop for a sample, and the next run does not draw the rows just mended.
+    The run's id is the seed. Nobody can shop for a sample, and the next run does not draw the rows just fixed.
     """
     return sorted((row for row, _ in scored(rows, metric)), key=lambda row: digest([run_id, row.position]))
 

@@ -12,7 +12,7 @@ from pydantic import JsonValue
 from ragmeter.calibration.agreement import Cut, clusters, cut_for, scored
 from ragmeter.calibration.labels import asks, draw
 from ragmeter.calibration.wording import CALIBRATION_NOTE, calibration_sentence
-from ragmeter.comparison.comparability import yardstick
+from ragmeter.comparison.comparability import measured_with
 from ragmeter.errors import CannotMeasure
 from ragmeter.metrics.overall import OVERALL
 from ragmeter.models.calibration import Calibration, CorrectedRate, JudgeStanding, Labeller, Mark
@@ -31,7 +31,7 @@ _RELEASE = re.compile(r"[-@:](latest|\d{4}-?\d\d-?\d\d|[01]\d[0-3]\d)$")
 
 def judge_key(provenance: Provenance, metric: str) -> str:
     """A calibration holds for exactly the runs whose scores compare."""
-    return digest([metric, *yardstick(provenance, metric).values()])
+    return digest([metric, *measured_with(provenance, metric).values()])
 
 
 def judge_standing(store: Store, run: Run) -> JudgeStanding:

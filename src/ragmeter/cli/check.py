@@ -74,7 +74,7 @@ def check(
 def _try_services(profile: "Profile", cases: "tuple[Case, ...]", facts: dict[str, Any]) -> "list[Finding]":
     import asyncio
 
-    from ragmeter.judge.check import try_panel
+    from ragmeter.judge.check import try_judge
     from ragmeter.models.rows import Case, Finding
     from ragmeter.sut.check import try_sut
 
@@ -92,7 +92,7 @@ def _try_services(profile: "Profile", cases: "tuple[Case, ...]", facts: dict[str
             from ragmeter.tracing.api import try_langfuse
 
             findings.append(asyncio.run(try_langfuse(profile.langfuse)))
-        return findings + asyncio.run(try_panel(profile.judge, profile.embeddings))
+        return findings + asyncio.run(try_judge(profile.judge, profile.embeddings))
 
 
 def _review_fields(review: "Review | None") -> dict[str, object]:

@@ -19,7 +19,7 @@ _GROUPS = {
     "Evaluate": (evaluate.run, evaluate.score),
     "Decide": (compare.compare, compare.gate, compare.baseline, drift.drift),
     "Trust the judge": (calibrate.label, calibrate.calibrate),
-    "Run unattended": (serve.serve, serve.trigger),
+    "Automate": (serve.serve, serve.trigger),
     "Results": (results.runs, results.show, results.report, results.export, results.import_, results.sql, results.sync),
 }
 

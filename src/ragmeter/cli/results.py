@@ -163,7 +163,7 @@ def report(
     folder = next(parent for parent in out.resolve().parents if parent.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise InputError(f"Cannot write {out}: {folder} is no folder that you may write in. Choose another place.")
-    from ragmeter.report.data import read_dossier
+    from ragmeter.report.data import read_report_data
     from ragmeter.report.findings import statements
     from ragmeter.report.page import write_report
     from ragmeter.store.runs import find_run
@@ -172,7 +172,7 @@ def report(
     store = Store()
     with store.reading() as db:
         run = find_run(db, name)
-    dossier = read_dossier(store, run, baseline)
+    dossier = read_report_data(store, run, baseline)
     write_report(store, dossier, out.resolve())
     if as_json:
         print_json({"run_id": run.run_id, "out": str(out)})
@@ -248,9 +248,9 @@ def sync(profile: ProfileFile, run: OneRun = None, as_json: AsJson = False) -> N
     settings, store = load_profile(profile), Store()
     if settings.langfuse is None:
         raise InputError(f"{profile} has no [langfuse] section, so there is nowhere to send. Add one with `base_url`.")
-    from ragmeter.tracing.export import Courier
+    from ragmeter.tracing.export import Exporter
 
-    courier = Courier(store, settings.langfuse)
+    exporter = Exporter(store, settings.langfuse)
     with store.reading() as db:
         runs = [find_run(db, run, profile=settings.name)] if run else undelivered_runs(db, settings.name)
     for each in runs:
@@ -259,7 +259,7 @@ def sync(profile: ProfileFile, run: OneRun = None, as_json: AsJson = False) -> N
             raise InputError(f"Run {each.run_id} {why}, so it has no traces. Choose a completed run or scoring.")
     if runs:
         say(f"Sending {count(len(runs), 'run')} to {settings.langfuse.base_url}.", stderr=True)
-    deliveries = courier.deliver(runs, retry_refused=bool(run))
+    deliveries = exporter.deliver(runs, retry_refused=bool(run))
     if deliveries:
         store.load()
     pending = not all(each.finished for each in deliveries)

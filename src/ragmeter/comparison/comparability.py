@@ -20,7 +20,7 @@ _JUDGE_PARTS = {
 }
 
 
-def yardstick(provenance: Provenance, metric: str) -> dict[str, JsonValue]:
+def measured_with(provenance: Provenance, metric: str) -> dict[str, JsonValue]:
     """All that decides one metric's scores beside the answers, keyed by the words for a change in it."""
     known = built_in(metric)
     found: dict[str, JsonValue] = {}
@@ -43,7 +43,7 @@ def _uses_models(provenance: Provenance, metric: str) -> bool:
 def mismatch(base: Provenance, candidate: Provenance, metrics: list[str]) -> str | None:
     """The first way in which the base was measured otherwise."""
     for metric in metrics:
-        before, now = yardstick(base, metric), yardstick(candidate, metric)
+        before, now = measured_with(base, metric), measured_with(candidate, metric)
         if changed := [words for words in now if before.get(words) != now[words]]:
             return changed[0]
     return None
@@ -56,7 +56,7 @@ def measured_otherwise(base: Run, candidate: Provenance) -> str | None:
     return mismatch(base.provenance, candidate, scored)
 
 
-def require_same_yardstick(base: Run, candidate: Provenance) -> None:
+def require_comparable(base: Run, candidate: Provenance) -> None:
     if how := measured_otherwise(base, candidate):
         raise InputError(
             f"Run {base.run_id} was scored with {how}, so a difference would not be the system's. "
@@ -78,7 +78,10 @@ def stamps_of_run(provenance: Provenance) -> Stamps:
     judge = {part: _without_address(found) for part, found in provenance.judge.items() if part != "epoch"}
     portable = provenance.model_copy(update={"judge": judge})
     return frozenset(
-        (name, digest([*yardstick(portable, name).values()], 8) + (_LOWER_IS_BETTER if metric.lower_is_better else ""))
+        (
+            name,
+            digest([*measured_with(portable, name).values()], 8) + (_LOWER_IS_BETTER if metric.lower_is_better else ""),
+        )
         for name, metric in provenance.metrics.items()
     )
 

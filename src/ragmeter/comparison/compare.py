@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from ragmeter.comparison.comparability import require_same_stamps, require_same_yardstick
+from ragmeter.comparison.comparability import require_comparable, require_same_stamps
 from ragmeter.comparison.pairing import Pairs, match_questions, pair_scores
 from ragmeter.comparison.sides import Attempt, Side, assumed_directions
 from ragmeter.config.profile import Profile
@@ -63,7 +63,7 @@ def compare_many(
 
 def _pair(base: Side, candidate: Side, scoring: ScoringSettings) -> _Paired:
     if base.run and candidate.run:
-        require_same_yardstick(base.run, candidate.run.provenance)
+        require_comparable(base.run, candidate.run.provenance)
     if not (base.measured_here and candidate.measured_here):
         require_same_stamps(f"{base.name} and {candidate.name}", base.stamps, candidate.stamps)
     shared = [name for name in candidate.metrics if name in base.metrics]

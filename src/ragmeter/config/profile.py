@@ -110,7 +110,7 @@ def load_profile(path: Path | None) -> Profile:
     except UnicodeDecodeError:
         raise InputError(f"{path}: the file is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path}: not valid TOML: {error}. Mend that line; text goes in quotes.") from None
+        raise InputError(f"{path}: not valid TOML: {error}. Fix that line; text goes in quotes.") from None
     return profile_from({"name": path.stem} | given, str(path), path.resolve().parent)
 
 

@@ -45,7 +45,7 @@ def _values(name: str, text: str) -> list[tuple[int, Any]]:
         except json.JSONDecodeError as error:
             # A line that was cut short shows only where the next one begins.
             place = f"line {line}" if values else f"line {error.lineno}, column {error.colno}"
-            raise InputError(f"{name}, {place}: not valid JSON ({error.msg.removesuffix(' at')}). Mend it.") from None
+            raise InputError(f"{name}, {place}: not valid JSON ({error.msg.removesuffix(' at')}). Fix it.") from None
         except RecursionError:
             raise InputError(f"{name}, line {line}: {TOO_DEEP}.") from None
         except ValueError as error:
@@ -288,7 +288,7 @@ def _add(parent: _Open, value: Any) -> None:
         if parent.key == "<<":
             for defaults in value if isinstance(value, list) else [value]:
                 if not isinstance(defaults, dict):
-                    raise ValueError("`<<` is not followed by a mapping. Mend it")
+                    raise ValueError("`<<` is not followed by a mapping. Fix it")
                 parent.value = defaults | parent.value
         else:
             parent.value[parent.key] = value

@@ -161,7 +161,7 @@ def _values(table: Table, column: str, scale: Scale | None, *, certain: bool) ->
                 outside = f"{value:g}, outside {low:g}..{high:g}"
                 if not certain:
                     raise _NoScore(f"row {row.number} has {outside}")
-                cure = "Mend the cell or the scale." if scale else "For ratings, give their scale: `--scale 1 5`."
+                cure = "Fix the cell or the scale." if scale else "For ratings, give their scale: `--scale 1 5`."
                 raise table.error(row.number, f"`{column}` is {outside}. {cure}")
             share = min(1.0, max(0.0, share))
         values.append(share)

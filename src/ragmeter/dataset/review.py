@@ -100,7 +100,7 @@ def _missing_documents(dataset: Dataset, known_ids: Collection[str] | None) -> I
     for row, case in zip(dataset.rows, dataset.cases, strict=True):
         if missing := [one for one in case.expected_ids if one not in known]:
             listed = shorten(", ".join(f"`{one}`" for one in missing))
-            message = f"expects {listed}, which the knowledge base lacks. Mend the id, or index the document."
+            message = f"expects {listed}, which the knowledge base lacks. Fix the id, or index the document."
             yield Problem(row, "missing_document", message)
 
 

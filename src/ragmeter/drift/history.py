@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import numpy as np
 from pydantic import JsonValue
 
-from ragmeter.comparison.comparability import yardstick
+from ragmeter.comparison.comparability import measured_with
 from ragmeter.errors import InputError
 from ragmeter.metrics.overall import OVERALL
 from ragmeter.metrics.settings import Weights
@@ -86,7 +86,7 @@ class History:
 
     @staticmethod
     def _yardstick(run: Run, metric: str) -> dict[str, JsonValue]:
-        found = yardstick(run.provenance, metric)
+        found = measured_with(run.provenance, metric)
         # An imported file need not show the parts of its overall score.
         if metric == OVERALL and run.kind != "import":
             found["other parts of overall"] = [

@@ -74,9 +74,9 @@ def _ask_url(settings: IndexSettings, placeholders: Mapping[str, Any]) -> Found:
         body = reply.json()
         model, documents, ids = (jmespath.search(path, body) if path else None for _, path in settings.paths)
     except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise CannotMeasure(f"It cannot be reached: {error}. Start it, or mend the URL.") from None
+        raise CannotMeasure(f"It cannot be reached: {error}. Start it, or fix the URL.") from None
     except (ValueError, RecursionError):
-        raise CannotMeasure("Its reply is not JSON that [index.paths] fits. Mend the URL or the paths.") from None
+        raise CannotMeasure("Its reply is not JSON that [index.paths] fits. Fix the URL or the paths.") from None
     present = {str(each) for each in ids} if isinstance(ids, list) else None
     facts: dict[str, JsonValue] = {"embedding_model": encodable(model)} if isinstance(model, str) else {}
     if str(documents).isdecimal() or present is not None:

@@ -8,8 +8,8 @@ from pathlib import Path
 from ragmeter.comparison.comparability import (
     measured_otherwise,
     mismatch,
+    require_comparable,
     require_same_stamps,
-    require_same_yardstick,
     stamps_of_run,
 )
 from ragmeter.comparison.compare import only_primary
@@ -44,7 +44,7 @@ def prepare_baseline(name: str, plan: Plan, store: Store, *, judge_again: bool =
     if base.run and judge_again and measured_otherwise(base.run, planned):
         return rejudge(base.run, plan.profile, store, plan.options.metrics).run_id
     if base.run:
-        require_same_yardstick(base.run, planned)
+        require_comparable(base.run, planned)
     if not base.measured_here:
         require_same_stamps(f"{base.name} and this run", base.stamps, stamps_of_run(planned))
     primary = plan.profile.gate.metric
@@ -100,11 +100,11 @@ def judged_alike(sides: Sequence[Side], profile: Profile, store: Store) -> list[
 def planned_provenance(plan: Plan, store: Store) -> Provenance:
     """What a run of this plan would record. Nothing is called or loaded."""
     from ragmeter.judge.canary import current_epoch
-    from ragmeter.judge.client import open_panel
+    from ragmeter.judge.client import open_judge
 
     profile = plan.profile
-    panel = open_panel(profile.judge, profile.embeddings, cache=None, epoch=current_epoch(store.home, profile.judge))
-    return describe(plan, panel.identity, {}, None)
+    client = open_judge(profile.judge, profile.embeddings, cache=None, epoch=current_epoch(store.home, profile.judge))
+    return describe(plan, client.identity, {}, None)
 
 
 def rejudge(run: Run, profile: Profile, store: Store, metrics: tuple[str, ...] = ()) -> Run:

@@ -58,7 +58,7 @@ def require_listening(url: str | None, service: str, setting: str) -> None:
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         place = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-        raise CannotMeasure(f"Cannot reach {service} at {place}: {cause}. Start it, or mend {setting}.") from None
+        raise CannotMeasure(f"Cannot reach {service} at {place}: {cause}. Start it, or fix {setting}.") from None
 
 
 def require_cluster(profile: Profile) -> None:

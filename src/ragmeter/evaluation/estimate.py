@@ -9,7 +9,7 @@ from ragmeter.evaluation.resume import refuse_if_changed
 from ragmeter.evaluation.stages import Pipeline
 from ragmeter.evaluation.summary import total, total_usage
 from ragmeter.judge.canary import current_epoch
-from ragmeter.judge.estimate import estimating_panel
+from ragmeter.judge.estimate import estimating_client
 from ragmeter.models.rows import Answer, Record
 from ragmeter.models.runs import Run, Usage
 from ragmeter.store.rows import read_rows
@@ -46,9 +46,9 @@ def estimate_run(plan: Plan, store: Store, resumed: Run | None = None) -> Estima
     # Users' own functions could do anything, and make no call that can be counted.
     plan = replace(plan, metrics=tuple(metric for metric in plan.metrics if metric.models))
     epoch = current_epoch(store.home, profile.judge)
-    panel = estimating_panel(profile.judge, profile.embeddings, cache=store.home / CACHE_FILE, epoch=epoch)
+    client = estimating_client(profile.judge, profile.embeddings, cache=store.home / CACHE_FILE, epoch=epoch)
     journal = Journal(None)
-    pipeline, loop = Pipeline("estimate", plan, None, panel, journal), LoopThread()
+    pipeline, loop = Pipeline("estimate", plan, None, client, journal), LoopThread()
     try:
         loop.run(pipeline.answer_and_judge([range(len(plan.questions))]))
     finally:
@@ -65,7 +65,7 @@ def estimate_run(plan: Plan, store: Store, resumed: Run | None = None) -> Estima
         completion_tokens=total([part.completion_tokens for part in usage]),
         cost=cost,
         usage=usage,
-        notes=(*notes, *panel.notes()),
+        notes=(*notes, *client.notes()),
     )
 
 

@@ -7,7 +7,7 @@ from ragmeter.drift.detection import drift_in_store
 from ragmeter.errors import RagmeterError
 from ragmeter.evaluation.clients import CACHE_FILE
 from ragmeter.evaluation.runs import Session
-from ragmeter.judge.budget import Meter
+from ragmeter.judge.budget import Budget
 from ragmeter.judge.cache import Cache
 from ragmeter.judge.canary import current_epoch, run_canary
 from ragmeter.judge.client import bare_judges
@@ -41,7 +41,7 @@ async def _canary(session: Session) -> CanaryResult | None:
     if not (profile.drift.canary and any(row.verdicts for row in rows)):
         return None
     spent = sum(call.cost or 0 for row in rows for call in row.calls)
-    judge = bare_judges(profile.judge, meter=Meter(getattr(profile.judge, "max_cost", None), spent))[0]
+    judge = bare_judges(profile.judge, budget=Budget(getattr(profile.judge, "max_cost", None), spent))[0]
     try:
         return await run_canary(judge, current_epoch(home, profile.judge), rows, profile.drift.canary, home)
     finally:

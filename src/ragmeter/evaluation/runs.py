@@ -17,7 +17,7 @@ from ragmeter.evaluation.resume import refuse_if_changed
 from ragmeter.evaluation.stages import Pipeline
 from ragmeter.evaluation.summary import summarise, total_usage
 from ragmeter.judge.canary import current_epoch
-from ragmeter.judge.client import Panel, open_panel
+from ragmeter.judge.client import JudgeClient, open_judge
 from ragmeter.metrics.metric import Metric
 from ragmeter.models.rows import Call, Row
 from ragmeter.models.runs import Run, Summary
@@ -50,7 +50,7 @@ class Session:
         save: bool = True,
         cache: bool = True,
         flow_run_id: str | None = None,
-        make_panel: Callable[..., Panel] | None = None,
+        make_panel: Callable[..., JudgeClient] | None = None,
     ) -> None:
         self.plan = plan
         self.store = store
@@ -64,13 +64,13 @@ class Session:
             refuse_if_changed(resumed, plan, self._journal)
         self._sut = open_system(plan)
         check_reachable(plan, self._sut)
-        self.panel = (make_panel or partial(open_panel, profile.judge, profile.embeddings))(
+        self.client = (make_panel or partial(open_judge, profile.judge, profile.embeddings))(
             cache=store.home / CACHE_FILE if cache else None,
             epoch=current_epoch(store.home, profile.judge),
             spent=self._journal.spent(),
         )
         if models := needed_models(plan):
-            self.panel.prepare(models)
+            self.client.prepare(models)
         self.run = Run(
             run_id=run_id,
             kind=kind,
@@ -80,7 +80,7 @@ class Session:
             monitored=options.monitor,
             index_version=options.index_version,
             started_at=resumed.started_at if resumed else datetime.now(UTC),
-            provenance=describe(plan, self.panel.identity, index_facts(plan), flow_run_id),
+            provenance=describe(plan, self.client.identity, index_facts(plan), flow_run_id),
         )
         self._rows: dict[int, Row] = {}
         self._index_notes: list[str] = []
@@ -98,7 +98,7 @@ class Session:
         except BaseException:
             self._workspace.release(finished=False)
             raise
-        self.pipeline = Pipeline(self.run.run_id, self.plan, self._sut, self.panel, self._journal)
+        self.pipeline = Pipeline(self.run.run_id, self.plan, self._sut, self.client, self._journal)
         self.loop = LoopThread()
         return self
 
@@ -148,13 +148,13 @@ class Session:
         return [self._rows[position] for position in sorted(self._rows)]
 
     def aggregate(self) -> Summary:
-        notes = [*self.plan.notes(), *self._index_notes, *self.pipeline.notes(), *self.panel.notes()]
+        notes = [*self.plan.notes(), *self._index_notes, *self.pipeline.notes(), *self.client.notes()]
         summary = summarise(self.rows, self.plan.profile, self.run.provenance.metrics, notes)
-        return with_judge_notes(summary, self.store, self.run, self.rows, self.panel.facts())
+        return with_judge_notes(summary, self.store, self.run, self.rows, self.client.facts())
 
     def complete(self, summary: Summary) -> Run:
         metrics = {name: version for name, version in self.run.provenance.metrics.items() if name in summary.metrics}
-        provenance = self.run.provenance.model_copy(update={"metrics": metrics, "judge_facts": self.panel.facts()})
+        provenance = self.run.provenance.model_copy(update={"metrics": metrics, "judge_facts": self.client.facts()})
         self._update(status="completed", finished_at=datetime.now(UTC), summary=summary, provenance=provenance)
         return self.run
 

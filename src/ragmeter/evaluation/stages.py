@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ragmeter.errors import InputError, RagmeterError
 from ragmeter.evaluation.plan import Plan
-from ragmeter.judge.client import Panel
+from ragmeter.judge.client import JudgeClient
 from ragmeter.judge.evidence import Evidence
 from ragmeter.judge.interface import listening
 from ragmeter.metrics.catalog import built_in
@@ -43,14 +43,14 @@ def _open_capture(plan: Plan) -> "Capture | None":
 
 
 class Pipeline:
-    def __init__(self, run_id: str, plan: Plan, sut: Sut | None, panel: Panel, journal: Journal) -> None:
+    def __init__(self, run_id: str, plan: Plan, sut: Sut | None, client: JudgeClient, journal: Journal) -> None:
         self._run_id = run_id
         self._plan = plan
         self._sut = sut
         # A loop of its own, so that the work of judging does not count as the system's latency.
         self._asks_function = sut is not None and sut.url is None
         self._sut_loop = lasting_loop("system") if self._asks_function else LoopThread()
-        self._panel = panel
+        self._client = client
         self._journal = journal
         rows, profile = len(plan.questions), plan.profile
         self.progress = Progress(({"Asking": rows} if sut else {}) | {"Judging": rows * len(plan.metrics)})
@@ -65,7 +65,7 @@ class Pipeline:
         self._scores: dict[int, dict[str, Score]] = defaultdict(dict)
         self._asking = Lane(2 * profile.sut.concurrency if profile.sut else _LEAST_ROWS)
         width = max(_LEAST_ROWS, _ROWS_PER_SLOT * getattr(profile.judge, "concurrency", 1))
-        width = max(width, getattr(panel, "rows_at_once", 0))
+        width = max(width, getattr(client, "rows_at_once", 0))
         self._judging = {metric.name: Lane(width) for metric in plan.metrics}
 
     async def query(self, batch: range) -> None:
@@ -144,7 +144,7 @@ class Pipeline:
     async def aclose(self) -> None:
         if not self._asks_function:
             await asyncio.to_thread(self._sut_loop.close, self._sut.aclose if self._sut else None)
-        await self._panel.aclose()
+        await self._client.aclose()
 
     async def _ask(self, sut: Sut, case: Case, key: RowKey) -> None:
         """Runs on the system's loop, so that a reply is in the journal before the next request takes its slot."""
@@ -195,7 +195,7 @@ class Pipeline:
 
     def _gather_evidence(self, position: int, answer: Answer) -> list[Evidence]:
         case, _ = self._plan.questions[position]
-        return [Evidence(case, answer, judge, self._panel.embedder) for judge in self._panel.judges]
+        return [Evidence(case, answer, judge, self._client.embedder) for judge in self._client.judges]
 
     async def _score(self, position: int, metric: Metric, evidence: list[Evidence]) -> Score:
         key = self._key(position)

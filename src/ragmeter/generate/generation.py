@@ -15,10 +15,10 @@ from ragmeter.generate.drafting import Attempt, Drafter
 from ragmeter.generate.ledger import Ledger, open_ledger
 from ragmeter.generate.passages import Passages
 from ragmeter.generate.prompts import Kind
-from ragmeter.judge.budget import Meter
+from ragmeter.judge.budget import Budget
 from ragmeter.judge.cache import Cache
 from ragmeter.judge.canary import current_epoch
-from ragmeter.judge.client import Panel
+from ragmeter.judge.client import JudgeClient
 from ragmeter.judge.interface import listening
 from ragmeter.judge.llm.chat import Chat
 from ragmeter.judge.llm.judge import LlmJudge
@@ -129,11 +129,11 @@ def _attempts(kind: Kind, passages: Passages, ledger: Ledger) -> Iterator[Attemp
 async def _fill(profile: Profile, home: Path, passages: Passages, ledger: Ledger, slots: Sequence[Kind]) -> list[str]:
     settings = require_llm(profile)
     # One chat writes and judges, so that one cap and one set of limits hold for both.
-    chat = Chat(settings, Meter(settings.max_cost, sum(call.cost or 0 for call in ledger.calls)))
+    chat = Chat(settings, Budget(settings.max_cost, sum(call.cost or 0 for call in ledger.calls)))
     judges = [LlmJudge(chat, prompts) for prompts in wordings(settings)]
     epoch = current_epoch(home, settings)
-    panel = Panel(settings, profile.embeddings, Cache(home / CACHE_FILE), epoch=epoch, judges=judges)
-    drafter = Drafter(chat, panel.judges, passages, ledger)
+    client = JudgeClient(settings, profile.embeddings, Cache(home / CACHE_FILE), epoch=epoch, judges=judges)
+    drafter = Drafter(chat, client.judges, passages, ledger)
     allowed = {kind: _TRIES_AN_ITEM * number + _SPARE_TRIES for kind, number in Counter(slots).items()}
     queues = {kind: islice(_attempts(kind, passages, ledger), most) for kind, most in allowed.items()}
     # One try at a time on a passage, so that the model is told all that was already asked about it.
@@ -162,10 +162,10 @@ async def _fill(profile: Profile, home: Path, passages: Passages, ledger: Ledger
         with listening(ledger.add_call):
             await Lane(settings.concurrency).work_through(slots, fill)
     finally:
-        await panel.aclose()
+        await client.aclose()
     if not missing.total():
-        return panel.notes()
+        return client.notes()
     lacking = ", ".join(f"{number} {kind}" for kind, number in (+missing).items())
     why = f"{_HOPELESS} tries in a row gave no question" if stopped else "the passages or the tries allowed ran out"
     failure = f" The last unusable reply: {drafter.last_failure}" if drafter.last_failure else ""
-    return [*panel.notes(), f"Still lacking: {lacking}, since {why}. --resume tries any passages left.{failure}"]
+    return [*client.notes(), f"Still lacking: {lacking}, since {why}. --resume tries any passages left.{failure}"]

@@ -15,7 +15,7 @@ def price(prompt_tokens: int, input_price: float | None, reply_tokens: int, outp
     return (prompt_tokens * input_price + reply_tokens * (output_price or 0)) / 1e6
 
 
-class Meter:
+class Budget:
     """Shared by the judge and the embeddings: when one cannot go on, the other stops spending too."""
 
     def __init__(self, max_cost: float | None = None, spent: float = 0.0) -> None:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pydantic import JsonValue, ValidationError
 
 from ragmeter.errors import CannotMeasure
-from ragmeter.judge.budget import Meter
+from ragmeter.judge.budget import Budget
 from ragmeter.judge.interface import Embedder, Judge, Origin, Reply, Request, gathering_origins, report_origin
 from ragmeter.utils.concurrency import together
 from ragmeter.utils.text import digest
@@ -88,9 +88,9 @@ def _cure(error: Exception) -> str:
 class Memo:
     """Does each piece of work once: it is in the cache, or under way, or started now."""
 
-    def __init__(self, cache: Cache, meter: Meter) -> None:
+    def __init__(self, cache: Cache, budget: Budget) -> None:
         self.cache = cache
-        self._meter = meter
+        self._budget = budget
         self.pending: dict[str, asyncio.Task[bytes]] = {}
 
     async def get(self, key: str, work: Callable[[], Awaitable[bytes]]) -> bytes:
@@ -114,7 +114,7 @@ class Memo:
             self.cache.put(key, value)
             return value
         except CannotMeasure as error:
-            self._meter.stop(str(error))  # with a full disk, for one, further replies would be paid for and lost
+            self._budget.stop(str(error))  # with a full disk, for one, further replies would be paid for and lost
             raise
         finally:
             del self.pending[key]

@@ -1,4 +1,4 @@
-"""Tries the judge and the embeddings on tasks whose answers are known, and says what to mend."""
+"""Tries the judge and the embeddings on tasks whose answers are known, and says what to fix."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -10,7 +10,7 @@ from typing import TypeVar, cast
 from ragmeter.errors import CannotMeasure, JudgeFailure
 from ragmeter.judge.client import bare_embedder, bare_judges
 from ragmeter.judge.interface import AskClaims, AskRelevancy, AskSupport, Embedder, Judge
-from ragmeter.judge.llm.errors import Refusal
+from ragmeter.judge.llm.errors import ProviderError
 from ragmeter.judge.settings import EmbeddingsSettings, JudgeSettings, LlmJudgeSettings
 from ragmeter.models.rows import Finding, Level
 from ragmeter.utils.settings import Endpoint
@@ -39,7 +39,7 @@ _FILLER = (
 )
 
 
-async def try_panel(judge: JudgeSettings, embeddings: EmbeddingsSettings) -> list[Finding]:
+async def try_judge(judge: JudgeSettings, embeddings: EmbeddingsSettings) -> list[Finding]:
     """Reads and writes no cache. Raises InputError for a missing secret, extra or local model, before any request."""
     judges = bare_judges(_impatient(judge) if isinstance(judge, LlmJudgeSettings) else judge)
     async with aclosing(judges[0]), aclosing(bare_embedder(_impatient(embeddings))) as embedder:
@@ -67,7 +67,7 @@ async def _attempt(task: str, trial: Callable[[], Awaitable[Said]]) -> Said:
     except CannotMeasure as error:
         return "down", str(error)
     except JudgeFailure as failure:
-        if isinstance(failure, Refusal):
+        if isinstance(failure, ProviderError):
             return "down", f"{str(failure).rstrip('.')}. Compare the profile with what the server says."
         reply = f" Its reply: {shorten(failure.raw_reply, 160)}" if failure.raw_reply else ""
         return "problem", f"It could not {task}. {failure}{reply}"

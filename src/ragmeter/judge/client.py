@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
-from ragmeter.judge.budget import Meter
+from ragmeter.judge.budget import Budget
 from ragmeter.judge.cache import Cache, CachedEmbedder, CachedJudge, Memo
 from ragmeter.judge.interface import BOTH_MODELS, Embedder, Judge, Model
 from ragmeter.judge.llm.chat import Chat
@@ -21,14 +21,14 @@ _LIMITS = {"concurrency", "requests_per_minute", "tokens_per_minute"}
 def bare_judges(
     settings: JudgeSettings,
     *,
-    meter: Meter | None = None,
+    budget: Budget | None = None,
     limiter: Limiter | None = None,
     parts: Memo | None = None,
     epoch: int = 0,
 ) -> tuple[Judge, ...]:
     """A judge for each wording, with no cache in front. `parts` keeps the parts of requests that had to be split."""
     if isinstance(settings, LlmJudgeSettings):
-        chat = Chat(settings, meter, limiter)
+        chat = Chat(settings, budget, limiter)
         return tuple(LlmJudge(chat, prompts, parts, epoch) for prompts in wordings(settings))
     from ragmeter.judge.embedded.judge import EmbeddedJudge
 
@@ -38,18 +38,18 @@ def bare_judges(
 def bare_embedder(
     settings: EmbeddingsSettings,
     *,
-    meter: Meter | None = None,
+    budget: Budget | None = None,
     limiter: Limiter | None = None,
     more_coming: Callable[[], bool] = lambda: False,
 ) -> Embedder:
     if settings.base_url:
-        return RemoteEmbedder(settings, meter, limiter, more_coming)
+        return RemoteEmbedder(settings, budget, limiter, more_coming)
     from ragmeter.judge.embedded.embedder import LocalEmbedder
 
     return LocalEmbedder(settings.model)
 
 
-class Panel:
+class JudgeClient:
     """All that scores a run. Building it sends nothing and loads nothing. Use it on one event loop.
 
     `judges` and `embedder` stand in for the ones that the settings describe, behind the same cache.
@@ -68,13 +68,13 @@ class Panel:
     ) -> None:
         remote = judge if isinstance(judge, LlmJudgeSettings) else None
         self._cache = cache
-        self._meter = Meter(remote.max_cost if remote else None, spent)
-        self._replies, self._vectors = Memo(cache, self._meter), Memo(cache, self._meter)
+        self._budget = Budget(remote.max_cost if remote else None, spent)
+        self._replies, self._vectors = Memo(cache, self._budget), Memo(cache, self._budget)
         limiter = Limiter(remote) if remote else None
-        judges = judges or bare_judges(judge, meter=self._meter, limiter=limiter, parts=self._replies, epoch=epoch)
+        judges = judges or bare_judges(judge, budget=self._budget, limiter=limiter, parts=self._replies, epoch=epoch)
         embedder = embedder or bare_embedder(
             embeddings,
-            meter=self._meter,
+            budget=self._budget,
             limiter=limiter if remote and share_limits(remote, embeddings) else None,
             more_coming=lambda: bool(self._replies.pending),
         )
@@ -89,7 +89,7 @@ class Panel:
         }
 
     def prepare(self, models: Collection[Model] = BOTH_MODELS) -> None:
-        """Blocks until the panel is ready: its secrets are set, its local models loaded and its cache readable."""
+        """Blocks until the client is ready: its secrets are set, its local models loaded and its cache readable."""
         self._cache.get("")
         for part in self._bare:
             kind = "embeddings" if part is self._bare[-1] else "judge"
@@ -112,11 +112,11 @@ class Panel:
         self._cache.close()
 
 
-def open_panel(
+def open_judge(
     judge: JudgeSettings, embeddings: EmbeddingsSettings, *, cache: Path | None, epoch: int = 0, spent: float = 0.0
-) -> Panel:
+) -> JudgeClient:
     """With no `cache`, none is read or written. `spent` is what a resumed run has spent already."""
-    return Panel(judge, embeddings, Cache(cache), epoch=epoch, spent=spent)
+    return JudgeClient(judge, embeddings, Cache(cache), epoch=epoch, spent=spent)
 
 
 def share_limits(judge: LlmJudgeSettings, embeddings: EmbeddingsSettings) -> bool:

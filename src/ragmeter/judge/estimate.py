@@ -1,4 +1,4 @@
-"""A panel for a dry run: it sends nothing, serves what is cached, and reports what the rest would cost."""
+"""A client for a dry run: it sends nothing, serves what is cached, and reports what the rest would cost."""
 
 import time
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from pydantic import JsonValue
 
 from ragmeter.judge.budget import price
 from ragmeter.judge.cache import Cache
-from ragmeter.judge.client import Panel, bare_embedder, bare_judges
+from ragmeter.judge.client import JudgeClient, bare_embedder, bare_judges
 from ragmeter.judge.interface import (
     AskClaims,
     AskRating,
@@ -43,13 +43,13 @@ _RATING = 120
 _QUESTION = 18
 
 
-def estimating_panel(
+def estimating_client(
     judge: JudgeSettings, embeddings: EmbeddingsSettings, *, cache: Path | None, epoch: int = 0
-) -> Panel:
+) -> JudgeClient:
     """Its replies are guesses of the right size, good for nothing but finding the requests that would follow."""
     bare = bare_judges(judge)
     prompts = wordings(judge) if isinstance(judge, LlmJudgeSettings) else [{}]
-    panel = Panel(
+    client = JudgeClient(
         judge,
         embeddings,
         _Scratch(cache),
@@ -57,8 +57,8 @@ def estimating_panel(
         judges=[_GuessingJudge(judge, real, wording) for real, wording in zip(bare, prompts, strict=True)],
         embedder=_GuessingEmbedder(embeddings),
     )
-    panel.embedder = _Blank(panel.embedder)
-    return panel
+    client.embedder = _Blank(client.embedder)
+    return client
 
 
 class _Scratch(Cache):

@@ -46,7 +46,7 @@ CAUSES = {
             "answered_from_memory",
             "retrieval",
             "retrieval missed, and the model answered from what it knows",
-            "Mend retrieval first, then hold the generator to its chunks.",
+            "Fix retrieval first, then hold the generator to its chunks.",
         ),
         Cause(
             "retrieval_missed",

@@ -17,7 +17,7 @@ from ragmeter.store.store import Store
 
 
 @dataclass(frozen=True)
-class Dossier:
+class ReportData:
     run: Run
     standing: JudgeStanding
     comparison: Comparison | None
@@ -26,7 +26,7 @@ class Dossier:
     series: tuple[Run, ...]  # the profile's drift series as it was at this run
 
 
-def read_dossier(store: Store, run: Run, baseline: str | None = None) -> Dossier:
+def read_report_data(store: Store, run: Run, baseline: str | None = None) -> ReportData:
     """With `baseline`, the run is compared with it now. Otherwise its last stored comparison counts."""
     with store.reading() as db:
         comparison, drift = stored_comparison(db, run.run_id), stored_drift(db, run.run_id)
@@ -38,7 +38,7 @@ def read_dossier(store: Store, run: Run, baseline: str | None = None) -> Dossier
         from ragmeter.drift.detection import drift_in_store
 
         drift = drift_in_store(store, Profile(name=run.profile))
-    return Dossier(
+    return ReportData(
         run,
         judge_standing(store, run),
         comparison,

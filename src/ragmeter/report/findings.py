@@ -10,8 +10,8 @@ from ragmeter.metrics.overall import OVERALL
 from ragmeter.models.comparisons import Comparison
 from ragmeter.models.drift import DriftReport
 from ragmeter.models.runs import Run, Summary
-from ragmeter.report.data import Dossier
-from ragmeter.report.wording import Stage, Term, explain, glossary, lead_metric, mend_first, passes
+from ragmeter.report.data import ReportData
+from ragmeter.report.wording import Stage, Term, explain, first_to_fix, glossary, lead_metric, passes
 from ragmeter.utils.formatting import figure, interval, percent
 from ragmeter.utils.text import count
 
@@ -39,11 +39,11 @@ class StageView:
     question: str
     metric: str | None  # the one that stands for the stage
     faults: int | None  # rows whose first cause lies here; None where that could not be told
-    leads: bool  # whether the cause to mend first lies here
+    leads: bool  # whether the cause to fix first lies here
     dragged: bool  # whether its low score may only follow from the stage before
 
 
-def statements(dossier: Dossier) -> list[Statement]:
+def statements(dossier: ReportData) -> list[Statement]:
     """The first is the verdict. A run that was not measured gets no statement on quality."""
     run, drift = dossier.run, dossier.drift
     if (summary := run.summary) is None:
@@ -73,7 +73,7 @@ def _unfinished(run: Run) -> Statement:
     return Statement("unknown", "This run is unfinished, so it has no scores.", detail)
 
 
-def _alarm(drift: DriftReport, dossier: Dossier) -> Statement:
+def _alarm(drift: DriftReport, dossier: ReportData) -> Statement:
     alarmed = {name: metric for name, metric in drift.metrics.items() if metric.alarm}
     if any(metric.recent is None for metric in alarmed.values()):
         return Statement("bad", "The system has stopped showing what it retrieves.", drift.message)
@@ -123,7 +123,7 @@ def _thresholds(summary: Summary) -> Iterator[Statement]:
         yield Statement("unknown", f"Could not check {count(errors, 'threshold')}.", detail)
 
 
-def _weak_judge(dossier: Dossier) -> Iterator[Statement]:
+def _weak_judge(dossier: ReportData) -> Iterator[Statement]:
     calibrations = dossier.standing.calibrations
     if weak := [explain(name, dossier.run).title for name in calibrations if calibrations[name].standing == "misses"]:
         yield Statement("doubt", "The judge missed its calibration.", f"Take with care: {', '.join(weak)}.")
@@ -173,7 +173,7 @@ def _scored(summary: Summary) -> set[str]:
 
 
 def stages(run: Run, summary: Summary) -> list[StageView]:
-    terms, scored, first = glossary(run), _scored(summary) - {"rephrase_fidelity"}, mend_first(summary)
+    terms, scored, first = glossary(run), _scored(summary) - {"rephrase_fidelity"}, first_to_fix(summary)
 
     def view(stage: Stage, question: str, causes: set[str]) -> StageView:
         metric = next((name for name, term in terms.items() if term.stage == stage and name in scored), None)

@@ -24,7 +24,7 @@ from ragmeter.models.comparisons import Comparison
 from ragmeter.models.rows import Row
 from ragmeter.models.runs import Run, Summary
 from ragmeter.report import charts, findings, wording
-from ragmeter.report.data import Dossier
+from ragmeter.report.data import ReportData
 from ragmeter.report.rows import Storyteller
 from ragmeter.report.timeline import Timeline
 from ragmeter.report.wording import (
@@ -53,7 +53,7 @@ _METRIC_COLUMNS = 4
 _COMMAND = re.compile(r"`(ragmeter [^`]*)`")
 
 
-def write_report(store: Store, dossier: Dossier, path: Path, rows: Sequence[Row] = ()) -> None:
+def write_report(store: Store, dossier: ReportData, path: Path, rows: Sequence[Row] = ()) -> None:
     """`rows` saves reading them, where the caller has them at hand."""
     script, style = ((_TEMPLATES / name).read_text(encoding="utf-8") for name in ("report.js", "report.css"))
     page = _environment().get_template("report.html")
@@ -113,14 +113,14 @@ def _data(value: object) -> Markup:
     return Markup(to_json(value).decode().replace("<", "\\u003c"))
 
 
-def _stories(db: Database, dossier: Dossier, rows: Sequence[Row], size: int) -> Iterator[Markup]:
+def _stories(db: Database, dossier: ReportData, rows: Sequence[Row], size: int) -> Iterator[Markup]:
     run, teller = dossier.run, Storyteller(db, dossier.run, dossier.comparison)
     for start in range(0, size, _ROWS_AT_ONCE):
         stop = start + _ROWS_AT_ONCE
         yield _data([teller.tell(row) for row in rows[start:stop] or read_rows(db, run.run_id, range(start, stop))])
 
 
-def _content(dossier: Dossier) -> dict[str, Any]:
+def _content(dossier: ReportData) -> dict[str, Any]:
     run, summary, terms = dossier.run, dossier.run.summary, glossary(dossier.run)
     scored = {name: term for name, term in terms.items() if summary_of(run, name).mean is not None}
     causes = {
@@ -145,7 +145,7 @@ def _content(dossier: Dossier) -> dict[str, Any]:
     return content | {
         "stages": stages,
         "reliable": summary.covered and not judge_changed,
-        "mend": None if judge_changed else wording.mend_first(summary),
+        "fix": None if judge_changed else wording.first_to_fix(summary),
         "scores_charts": [charts.scores_chart(summary, scored, width) for width in charts.WIDTHS if scored],
         "categories": _categories(summary, scored),
         "compared": _compared(run, dossier.comparison) if dossier.comparison else None,
@@ -187,7 +187,7 @@ def _compared(run: Run, comparison: Comparison) -> dict[str, Any]:
     }
 
 
-def _history(dossier: Dossier, scored: Mapping[str, Term]) -> dict[str, Any] | None:
+def _history(dossier: ReportData, scored: Mapping[str, Term]) -> dict[str, Any] | None:
     timeline, drift = Timeline(dossier), dossier.drift
     drawn = {name: timeline.chart(name, term) for name, term in scored.items() if timeline.has(name)}
     if not drawn:

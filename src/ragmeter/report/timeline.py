@@ -13,7 +13,7 @@ from ragmeter.drift.history import summary_of
 from ragmeter.models.drift import MetricDrift, Point
 from ragmeter.models.runs import Run
 from ragmeter.report.charts import ACCENT, BAD, CARD, INK, MUTED, canvas, svg
-from ragmeter.report.data import Dossier
+from ragmeter.report.data import ReportData
 from ragmeter.report.wording import Term, mean_cell
 from ragmeter.utils.formatting import Table
 
@@ -34,7 +34,7 @@ class Event:
 
 
 class Timeline:
-    def __init__(self, dossier: Dossier) -> None:
+    def __init__(self, dossier: ReportData) -> None:
         self._series, self._drift = dossier.series, dossier.drift
         self.runs = dossier.series[-_RUNS_SHOWN:]
         self.events = list(_events(self.runs))

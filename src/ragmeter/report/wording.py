@@ -24,7 +24,7 @@ def coverage_sentence(summary: Summary) -> str:
     return f"Could not measure: only {measured}, under the floor of {percent(summary.coverage_floor)}."
 
 
-def mend_first(summary: Summary) -> Cause | None:
+def first_to_fix(summary: Summary) -> Cause | None:
     if not summary.covered and "unmeasured" in summary.diagnosis:
         return CAUSES["unmeasured"]
     # At full coverage nothing failed, so those are rows to which no metric applied.
@@ -32,7 +32,7 @@ def mend_first(summary: Summary) -> Cause | None:
 
 
 def diagnosis_sentence(summary: Summary) -> str:
-    if (cause := mend_first(summary)) is None:
+    if (cause := first_to_fix(summary)) is None:
         if any(metric.scored and is_diagnostic(name) for name, metric in summary.metrics.items()):
             return "No row shows a fault."
         return "No metric was scored that tells which stage is at fault."

@@ -75,7 +75,7 @@ def prefect_server() -> Iterator[None]:
     if url := os.environ.get("PREFECT_API_URL"):
         with temporary_settings({PREFECT_API_URL: url}):
             _require_server(
-                url, "Start it, mend PREFECT_API_URL (it ends in /api), or unset that to use a temporary server"
+                url, "Start it, fix PREFECT_API_URL (it ends in /api), or unset that to use a temporary server"
             )
             yield
         return
@@ -98,7 +98,7 @@ def lasting_server(url: str, *, own: bool) -> Iterator[None]:
     if url.rstrip("/").endswith("/api") and not os.environ.get("PREFECT_UI_URL"):
         chosen[settings.PREFECT_UI_URL] = url.rstrip("/").removesuffix("/api")
     with settings.temporary_settings(chosen):
-        _require_server(url, "Start it, or mend PREFECT_API_URL (it ends in /api)")
+        _require_server(url, "Start it, or fix PREFECT_API_URL (it ends in /api)")
         try:
             yield
         except httpx.HTTPError as error:

@@ -24,10 +24,10 @@ from prefect.states import Cancelled, Crashed, Scheduled
 from ragmeter.automation.locks import announce, serving
 from ragmeter.automation.readiness import Served
 from ragmeter.automation.rebuilds import newest
-from ragmeter.automation.states import Ending, Word
+from ragmeter.automation.states import RunState, StateName
 from ragmeter.errors import CannotMeasure
 from ragmeter.flows.rebuild_runs import REBUILD_FLOW, read_rebuilds
-from ragmeter.flows.states import SERVE_PID, state_of, tell_of_crash
+from ragmeter.flows.states import SERVE_PID, prefect_state, tell_of_crash
 from ragmeter.server.connection import lasting_server
 from ragmeter.server.deployments import deployments_of
 from ragmeter.server.own_server import Address, own_server
@@ -112,17 +112,17 @@ def settle_abandoned_runs(client: SyncPrefectClient, served: Collection[UUID]) -
 
 def skip_missed_runs(client: SyncPrefectClient, served: Collection[UUID]) -> None:
     """The latest makes up for the others. They would skip themselves, but each in a process of its own."""
-    now, skipped = datetime.now(UTC), Ending(word=Word.SKIPPED, message="It was due while nothing served it.")
+    now, skipped = datetime.now(UTC), RunState(name=StateName.SKIPPED, message="It was due while nothing served it.")
     for deployment_id in served:
         waiting = [run for run in _runs(client, [deployment_id], "SCHEDULED") if run.auto_scheduled]
         for run in [run for run in waiting if run.expected_start_time and run.expected_start_time < now][:-1]:
-            client.set_flow_run_state(run.id, state_of(skipped), force=True)
+            client.set_flow_run_state(run.id, prefect_state(skipped), force=True)
 
 
 def repeat_cut_off_rebuild(client: SyncPrefectClient, deployment_id: UUID) -> None:
     """The newest index must get its verdict. Once only, in case that run is what brings `serve` down."""
     last = newest(read_rebuilds(client, deployment_id))
-    if last and (last.state == Word.CRASHED or (last.ended and last.message == _STOPPED_BY_SERVE)):
+    if last and (last.state == StateName.CRASHED or (last.ended and last.message == _STOPPED_BY_SERVE)):
         event = {"payload": last.payload, "event_id": last.event_id, "occurred": last.occurred.isoformat()}
         key = f"again {deployment_id} {last.event_id}"
         client.create_flow_run_from_deployment(deployment_id, parameters=event, idempotency_key=key)

@@ -1,4 +1,4 @@
-"""Asks the system one real question, and says what was found and what to mend."""
+"""Asks the system one real question, and says what was found and what to fix."""
 
 import json
 import re

@@ -118,7 +118,7 @@ class Sut:
         if attempt >= self._settings.retries * (2 if throttled else 1):
             if isinstance(failure, Unreachable):
                 raise CannotMeasure(
-                    f"The system at {self.url} is down ({self._describe(failure)}). Start it, or mend sut.base_url."
+                    f"The system at {self.url} is down ({self._describe(failure)}). Start it, or fix sut.base_url."
                 )
             return False
         if throttled:

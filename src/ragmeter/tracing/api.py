@@ -183,7 +183,7 @@ class Api:
 
     def _not_langfuse(self, response: httpx.Response) -> LangfuseError:
         said = self._clean(response.text)
-        return LangfuseError(f"{self.base_url} does not answer like Langfuse ({said}). Mend langfuse.base_url.", 200)
+        return LangfuseError(f"{self.base_url} does not answer like Langfuse ({said}). Fix langfuse.base_url.", 200)
 
     def _clean(self, text: str) -> str:
         for secret in self._secrets:

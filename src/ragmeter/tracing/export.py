@@ -28,7 +28,7 @@ _HELD = "Another ragmeter process is sending it."
 _IN_DOUBT = "A request got no clear reply, and is sent again only once Langfuse has had time to show it."
 
 
-class Courier:
+class Exporter:
     """`deadline` is a time of the monotonic clock. Without one, it also waits for doubts and for other senders."""
 
     def __init__(self, store: Store, settings: LangfuseSettings, deadline: float = math.inf) -> None:
@@ -187,11 +187,11 @@ def send_traces(session: Session) -> None:
     deadline = time.monotonic() + SECONDS_TO_SEND
 
     try:
-        courier = Courier(session.store, profile.langfuse, deadline)
+        exporter = Exporter(session.store, profile.langfuse, deadline)
         with session.store.reading() as db:
             runs = undelivered_runs(db, profile.name)
-        session.remarks += notices(courier.deliver(runs))
-        session.run = courier.linked.get(session.run.run_id, session.run)
+        session.remarks += notices(exporter.deliver(runs))
+        session.run = exporter.linked.get(session.run.run_id, session.run)
     except RagmeterError as error:
         session.remarks.append(f"Traces are pending for Langfuse. {error} Then `ragmeter sync` sends them.")
 

@@ -37,7 +37,7 @@ def load_function(spec: str, key: str, redact: Callable[[str], str] = str) -> Ca
         cause = printable(shorten(redact(f"{type(error).__name__}: {error}")))
         raise InputError(
             f"{key}: cannot import `{name}` from {source} ({cause}). "
-            "Mend the name, or install what is missing beside ragmeter."
+            "Fix the name, or install what is missing beside ragmeter."
         ) from None
     if not callable(function):
         raise InputError(f"{key}: `{name}` in {source} is not a function. Name one that is.")

@@ -134,7 +134,7 @@ def secret(variable: str, purpose: str) -> str:
     if not value:
         raise InputError(f"The environment variable {variable} is not set. Set it to {purpose}.")
     if not (value.isascii() and value.isprintable()):
-        raise InputError(f"The environment variable {variable} holds a line break or a non-ASCII character. Mend it.")
+        raise InputError(f"The environment variable {variable} holds a line break or a non-ASCII character. Fix it.")
     return value
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from doubles.http import Reply
 from doubles.judge import cosine, error
-from doubles.panel import Sitting, numbered
+from doubles.judge_client import Sitting, numbered
 from ragmeter.errors import CannotMeasure, JudgeFailure
 from ragmeter.judge.interface import listening
 
@@ -13,7 +13,7 @@ TEXTS = ["red fish", "red red boat", "green field"]
 
 
 def row_by_row(texts):
-    return lambda panel: asyncio.gather(*(panel.embedder.embed([text]) for text in texts), return_exceptions=True)
+    return lambda client: asyncio.gather(*(client.embedder.embed([text]) for text in texts), return_exceptions=True)
 
 
 def sizes(server):
@@ -32,13 +32,13 @@ def test_vectors_are_of_unit_length_and_in_the_order_asked(server):
 
 
 def test_rows_share_requests_and_each_request_is_reported_once_to_a_row_that_waits(server):
-    async def row(panel, number):
+    async def row(client, number):
         calls = []
         with listening(calls.append):
-            await panel.embedder.embed([f"text {number}", "common text"])
+            await client.embedder.embed([f"text {number}", "common text"])
         return len(calls)
 
-    reported = Sitting(server).sit(lambda panel: asyncio.gather(*(row(panel, number) for number in range(200))))
+    reported = Sitting(server).sit(lambda client: asyncio.gather(*(row(client, number) for number in range(200))))
     assert sorted(sizes(server)) == [9, 96, 96]
     assert sum(reported) == 3
 
@@ -46,10 +46,10 @@ def test_rows_share_requests_and_each_request_is_reported_once_to_a_row_that_wai
 def test_texts_wait_for_company_while_the_judge_is_at_work(server):
     server.latency = 0.03
 
-    async def row(panel, request):
-        await panel.embedder.embed((await panel.judges[0].ask(request)).claims)
+    async def row(client, request):
+        await client.embedder.embed((await client.judges[0].ask(request)).claims)
 
-    Sitting(server, concurrency=1).sit(lambda panel: asyncio.gather(*(row(panel, each) for each in numbered(12))))
+    Sitting(server, concurrency=1).sit(lambda client: asyncio.gather(*(row(client, each) for each in numbered(12))))
     assert sum(sizes(server)) == 12
     assert len(sizes(server)) <= 3
 
@@ -122,8 +122,8 @@ def test_vectors_of_two_models_are_never_compared(server, tmp_path):
 def test_one_address_has_one_limit_unless_the_embeddings_set_their_own(server, own, peak):
     server.latency = 0.2
 
-    async def work(panel):
-        await asyncio.gather(*map(panel.judges[0].ask, numbered(14)), panel.embedder.embed(TEXTS))
+    async def work(client):
+        await asyncio.gather(*map(client.judges[0].ask, numbered(14)), client.embedder.embed(TEXTS))
 
     Sitting(server, concurrency=2, embeddings=own).sit(work)
     assert server.peak == peak

@@ -9,9 +9,9 @@ from pydantic import ValidationError
 
 from doubles.http import Reply
 from doubles.judge import JudgeServer, error
-from doubles.panel import CLAIMS, HALF_TRUE, SUPPORT, Sitting, numbered, outline, sections
+from doubles.judge_client import CLAIMS, HALF_TRUE, SUPPORT, Sitting, numbered, outline, sections
 from ragmeter.errors import CannotMeasure, InputError, JudgeFailure
-from ragmeter.judge.client import open_panel
+from ragmeter.judge.client import open_judge
 from ragmeter.judge.interface import Claims
 from ragmeter.judge.llm.chat import Chat
 from ragmeter.judge.llm.judge import texts
@@ -65,14 +65,14 @@ def test_one_request_finds_what_an_endpoint_takes_and_uses_up_no_retry(server, e
     sitting = Sitting(server, concurrency=16, retries=0)
     assert all(isinstance(reply, Claims) for reply in sitting.ask_at_once(numbered(20)))
     assert server.chat_calls == 20 + refusals
-    assert (sitting.panel.facts()["output_mode"], sitting.panel.facts()["parameters"]) == (output_mode, parameters)
+    assert (sitting.client.facts()["output_mode"], sitting.client.facts()["parameters"]) == (output_mode, parameters)
 
 
 def test_an_output_mode_that_brings_only_empty_replies_is_given_up(server):
     server.fault = lambda asked: asked.completion("") if mode(asked) == "json_schema" else None
     sitting = Sitting(server, concurrency=4)
     assert all(isinstance(reply, Claims) for reply in sitting.ask_at_once(numbered(20)))
-    assert sitting.panel.facts()["output_mode"] == "json_object"
+    assert sitting.client.facts()["output_mode"] == "json_object"
 
 
 @pytest.mark.parametrize("status", [400, 403])
@@ -132,9 +132,9 @@ def test_retry_after_holds_back_every_request(server):
     server.script = [None, lambda _: arrivals.append(time.monotonic()) or error(429, headers={"retry-after": "0.3"})]
     server.fault = lambda _: arrivals.append(time.monotonic())
 
-    async def work(panel):
-        await panel.judges[0].ask(CLAIMS)
-        await asyncio.gather(panel.judges[0].ask(SUPPORT), panel.embedder.embed(["A text."]))
+    async def work(client):
+        await client.judges[0].ask(CLAIMS)
+        await asyncio.gather(client.judges[0].ask(SUPPORT), client.embedder.embed(["A text."]))
 
     Sitting(server, concurrency=1).sit(work)
     assert min(arrivals[1:]) - arrivals[0] >= 0.3
@@ -164,9 +164,9 @@ def test_a_rate_limit_uses_up_no_retries_while_others_get_through(server):
 def test_a_lasting_refusal_stops_everything_after_one_request(server, refusal, cure):
     server.fault = refusal
 
-    async def work(panel):
-        replies = await asyncio.gather(*map(panel.judges[0].ask, numbered(40)), return_exceptions=True)
-        return replies + await asyncio.gather(panel.embedder.embed(["A text."]), return_exceptions=True)
+    async def work(client):
+        replies = await asyncio.gather(*map(client.judges[0].ask, numbered(40)), return_exceptions=True)
+        return replies + await asyncio.gather(client.embedder.embed(["A text."]), return_exceptions=True)
 
     assert all(isinstance(r, CannotMeasure) and cure in str(r) for r in Sitting(server, concurrency=16).sit(work))
     assert len(server.requests) == 1
@@ -176,9 +176,9 @@ def test_replies_in_flight_at_a_stop_reach_the_cache(server, tmp_path):
     server.fault = lambda a: time.sleep(0.2) if a.primitive == "support" else error(402)
     server.script = [None]
 
-    async def work(panel):
-        await panel.judges[0].ask(numbered(1)[0])
-        await asyncio.gather(panel.judges[0].ask(SUPPORT), panel.judges[0].ask(CLAIMS))
+    async def work(client):
+        await client.judges[0].ask(numbered(1)[0])
+        await asyncio.gather(client.judges[0].ask(SUPPORT), client.judges[0].ask(CLAIMS))
 
     with pytest.raises(CannotMeasure):
         Sitting(server, tmp_path / "cache").sit(work)
@@ -235,7 +235,7 @@ def test_an_echoed_key_reaches_no_error(server, monkeypatch, echo):
     server.fault, sitting = echo, Sitting(server, api_key_env="KEY")
     [failure] = sitting.ask_at_once([CLAIMS])
     assert server.requests[0].headers["authorization"] == "Bearer sk-secret"
-    assert "sk-secret" not in f"{failure} {vars(failure)} {sitting.panel.identity}"
+    assert "sk-secret" not in f"{failure} {vars(failure)} {sitting.client.identity}"
     assert "\x1b" not in str(failure)
 
 
@@ -256,7 +256,7 @@ def test_a_failure_survives_the_way_back_from_a_worker(server, fault):
 
 def test_a_missing_secret_shows_before_any_request(server):
     with pytest.raises(InputError, match="NO_SUCH_KEY"):
-        open_panel(*sections(server, embeddings={"api_key_env": "NO_SUCH_KEY"}), cache=None).prepare()
+        open_judge(*sections(server, embeddings={"api_key_env": "NO_SUCH_KEY"}), cache=None).prepare()
 
 
 def test_each_call_is_reported_with_its_usage_model_and_cost(server):
@@ -268,7 +268,7 @@ def test_each_call_is_reported_with_its_usage_model_and_cost(server):
         ("claims", "judge", 200, 50, 0.0009),
         ("claims", "spare", 200, 50, 0.0009),
     ]
-    assert sitting.panel.notes() == ["More than one model answered as the judge: judge, spare."]
+    assert sitting.client.notes() == ["More than one model answered as the judge: judge, spare."]
 
 
 @pytest.mark.parametrize(("spent", "calls"), [(0, 3), (0.2, 1), (0.25, 0)])

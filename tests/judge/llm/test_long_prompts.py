@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from doubles.judge import error
-from doubles.panel import CLAIMS, Sitting, outline
+from doubles.judge_client import CLAIMS, Sitting, outline
 from ragmeter.errors import CannotMeasure, JudgeFailure
 from ragmeter.judge.interface import AskClaims, AskRating, AskRelevancy, AskSupport
 from ragmeter.judge.llm.splitting import halve_text
@@ -75,7 +75,7 @@ def refusing(characters):
 def test_a_cut_prompt_is_split_and_merged(server, filler, characters, window, keep):
     server.fault, sitting = cutting(window, keep), Sitting(server)
     assert outline(sitting.ask(haystack(characters, FILLERS[filler]))) == FOUND
-    assert "No such reply was scored" in " ".join(sitting.panel.notes())
+    assert "No such reply was scored" in " ".join(sitting.client.notes())
 
 
 @pytest.mark.parametrize("counter", COUNTERS)
@@ -102,7 +102,7 @@ def test_a_cut_at_an_odd_window_is_found_once_its_count_recurs(server):
 def test_round_counts_of_whole_prompts_cost_one_experiment_between_them(server):
     server.fault, sitting = cutting(10**9, 0, lambda asked: asked.characters // 2000 * 500), Sitting(server)
     sitting.ask_in_turn(CLAIMS, *(haystack(24_000, question=f"{n}?") for n in range(5)))
-    assert (server.chat_calls, sitting.panel.facts()["cut_prompts"]) == (7, 0)
+    assert (server.chat_calls, sitting.client.facts()["cut_prompts"]) == (7, 0)
 
 
 def test_a_server_that_drops_half_of_a_long_prompt_is_found(server):
@@ -115,7 +115,7 @@ def test_a_server_that_drops_half_of_a_long_prompt_is_found(server):
 def test_a_whole_prompt_is_never_taken_for_a_cut_one(server, counter, filler):
     server.fault, sitting = cutting(10**9, 0, COUNTERS[counter]), Sitting(server)
     sitting.ask_in_turn(CLAIMS, *(haystack(12_000, FILLERS[filler], question=f"{n}?") for n in range(3)))
-    assert sitting.panel.notes() == []
+    assert sitting.client.notes() == []
     experiments = server.chat_calls - 4
     assert experiments <= (0 if filler == "prose" and counter in ("characters", "words", "the whole body") else 1)
 
@@ -134,7 +134,7 @@ def test_a_server_that_does_not_count_costs_no_extra_call_and_gets_a_note(server
     server.fault, sitting = lambda asked: asked.completion(usage=USAGES[usage](asked)), Sitting(server)
     assert outline(sitting.ask_in_turn(CLAIMS, haystack(24_000))[1]) == FOUND
     assert server.chat_calls == 2
-    assert "max_prompt_tokens" in sitting.panel.notes()[0]
+    assert "max_prompt_tokens" in sitting.client.notes()[0]
 
 
 @pytest.mark.parametrize(
@@ -157,7 +157,7 @@ def test_a_count_that_only_happens_to_equal_a_window_is_cleared(server):
     server.script = [None, lambda a: a.completion(usage={"prompt_tokens": 2048})]
     sitting = Sitting(server)
     assert outline(sitting.ask_in_turn(CLAIMS, haystack(7_500))[1]) == FOUND
-    assert sitting.panel.facts()["cut_prompts"] == 0
+    assert sitting.client.facts()["cut_prompts"] == 0
 
 
 @pytest.mark.parametrize("fault", [cutting(4096, 2050), refusing(16_000)], ids=["cut", "refused"])

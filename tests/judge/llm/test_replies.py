@@ -6,7 +6,7 @@ import pytest
 
 from doubles.http import Reply
 from doubles.judge import error
-from doubles.panel import CLAIMS, HALF_TRUE, SUPPORT, Sitting, outline
+from doubles.judge_client import CLAIMS, HALF_TRUE, SUPPORT, Sitting, outline
 from ragmeter.errors import JudgeFailure
 from ragmeter.judge.interface import AskClaims, AskRating, AskRelevancy, AskSupport
 from ragmeter.models.rows import Turn

@@ -11,10 +11,10 @@ from typing import Any, Self
 from pydantic import JsonValue
 
 from ragmeter.errors import JudgeFailure
-from ragmeter.judge.budget import Meter
+from ragmeter.judge.budget import Budget
 from ragmeter.judge.interface import Origin, report_origin
 from ragmeter.judge.llm.connection import Body, Connection, prompt_tokens
-from ragmeter.judge.llm.errors import Refusal, Setback
+from ragmeter.judge.llm.errors import ProviderError, Setback
 from ragmeter.judge.llm.parsing import CutOff, Empty, Object, Parsed, Unusable, read_completion
 from ragmeter.judge.llm.prompts import Prompt, built_in
 from ragmeter.judge.llm.window import Counted, Window, padding
@@ -120,11 +120,13 @@ def encode(message: Object) -> str:
 
 
 class Chat:
-    def __init__(self, settings: LlmJudgeSettings, meter: Meter | None = None, limiter: Limiter | None = None) -> None:
+    def __init__(
+        self, settings: LlmJudgeSettings, budget: Budget | None = None, limiter: Limiter | None = None
+    ) -> None:
         self.settings = settings
         self._recorded_body = settings.model_dump(mode="json", include={"body"})["body"]  # this form hides credentials
         self._window = Window(settings.max_prompt_tokens)
-        self._connection = Connection(settings, self._smallest, meter, limiter)
+        self._connection = Connection(settings, self._smallest, budget, limiter)
         # Requests queue here and not in the limiter, so that each leaves with all that was learnt while it waited.
         self._turns = asyncio.Semaphore(settings.concurrency)
         self._dialect = Dialect.first(settings)
@@ -246,7 +248,7 @@ class Chat:
             try:
                 body = dialect.body(prompt, text, room, attempt.repeats)
                 reply = await self._connection.post(prompt.name, body, size, room)
-            except Refusal as refusal:
+            except ProviderError as refusal:
                 if refusal.kind == "filter":
                     raise
                 if _wants_less_room(refusal, size, room):
@@ -261,7 +263,7 @@ class Chat:
                 self._dialect = self._dialect if dialect is first else dialect
                 return reply, room, dialect
 
-    def _plainer(self, dialect: Dialect, refusal: Refusal) -> Dialect:
+    def _plainer(self, dialect: Dialect, refusal: ProviderError) -> Dialect:
         never_served = not self._connection.served
         if plainer := dialect.after(refusal.mentions, guess=never_served and not self._rejections):
             return plainer
@@ -281,14 +283,14 @@ class Chat:
         body = self._dialect.body(prompt, text, _ROOM_TO_COUNT)
         try:
             reply = await self._connection.post(prompt.name, body, rough_tokens(prompt.system + text))
-        except Refusal as refusal:
+        except ProviderError as refusal:
             if refusal.kind != "too_long":
                 raise
             reply = {}  # a server that refuses long prompts does not cut them
         return Counted(prompt.system, text, prompt_tokens(reply) or 0)
 
 
-def _wants_less_room(refusal: Refusal, size: int, room: int) -> bool:
+def _wants_less_room(refusal: ProviderError, size: int, room: int) -> bool:
     """Some servers bound a reply's cap, and some count it against the context."""
     if room <= _LEAST_ROOM or "room" not in refusal.mentions:
         return False

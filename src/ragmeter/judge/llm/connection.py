@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, urlsplit
 
 from ragmeter.errors import CannotMeasure, JudgeFailure
-from ragmeter.judge.budget import Meter, price
+from ragmeter.judge.budget import Budget, price
 from ragmeter.judge.interface import report_call
-from ragmeter.judge.llm.errors import Refusal, read_refusal
+from ragmeter.judge.llm.errors import ProviderError, read_refusal
 from ragmeter.judge.settings import EmbeddingsSettings, LlmJudgeSettings
 from ragmeter.models.rows import Call
 from ragmeter.utils.limits import Limiter, backoff, retry_after
@@ -30,7 +30,7 @@ _CURES = {
     "quota": "The account's quota is spent. Add credit or raise its limit.",
     "moved": "Redirects are not followed. Set `base_url` under [{section}] to the new address.",
     "rate": "Wait, or lower `concurrency`, `requests_per_minute` or `tokens_per_minute` under [{section}].",
-    "unreachable": "Start the server, or mend `base_url` under [{section}].",
+    "unreachable": "Start the server, or fix `base_url` under [{section}].",
     "down": "Check the server and `base_url`. If it is slow, raise `timeout` or lower `concurrency` under [{section}].",
     "rejected": "Compare the settings under [{section}] with what the server says.",
 }
@@ -43,14 +43,14 @@ class Connection:
         self,
         settings: LlmJudgeSettings | EmbeddingsSettings,
         smallest: Callable[[], Body],
-        meter: Meter | None,
+        budget: Budget | None,
         limiter: Limiter | None,
     ) -> None:
         chat = isinstance(settings, LlmJudgeSettings)
         self._section, self._route = ("judge", "/chat/completions") if chat else ("embeddings", "/embeddings")
         self._settings = settings
         self._smallest = smallest
-        self._meter = meter or Meter(getattr(settings, "max_cost", None))
+        self._budget = budget or Budget(getattr(settings, "max_cost", None))
         self._limiter = limiter or Limiter(settings)
         self._client: AsyncOpenAI | None = None
         self.served = 0
@@ -65,12 +65,12 @@ class Connection:
         try:
             return await self._retry(primitive, body, tokens, room)
         except CannotMeasure:
-            await self._meter.let_land()
+            await self._budget.let_land()
             raise
 
-    def stop(self, refusal: Refusal) -> CannotMeasure:
+    def stop(self, refusal: ProviderError) -> CannotMeasure:
         wait = f" It asks for a wait of {refusal.wait:.0f} s." if refusal.wait else ""
-        return self._meter.stop(
+        return self._budget.stop(
             f"The {self._section} at {self._settings.base_url} ({self._settings.model}) cannot be used: "
             f"{refusal.detail.rstrip('.')}.{wait} {_CURES[refusal.kind].format(section=self._section)}"
         )
@@ -93,7 +93,7 @@ class Connection:
         while True:
             try:
                 return await self._try(primitive, body, tokens, room)
-            except Refusal as refusal:
+            except ProviderError as refusal:
                 if refusal.kind not in ("rate", "down", "unreachable"):
                     raise
                 if refusal.kind == "rate" and self.served > served:
@@ -102,15 +102,15 @@ class Connection:
                 dead = refusal.kind == "unreachable" and not served and failures >= _RETRIES_AT_A_DEAD_ADDRESS
                 if dead or failures >= self._settings.retries:
                     raise await self._give_up(refusal, primitive) from None
-                await self._meter.sleep(max(refusal.wait or 0, backoff(failures)))
+                await self._budget.sleep(max(refusal.wait or 0, backoff(failures)))
                 failures += 1
 
-    async def _give_up(self, refusal: Refusal, primitive: str) -> Exception:
+    async def _give_up(self, refusal: ProviderError, primitive: str) -> Exception:
         """One request that breaks the server must not block a run for ever, nor an outage fail row after row."""
         if refusal.kind == "down":
             try:
                 await self._try(primitive, self._smallest(), 1, 0)
-            except Refusal:
+            except ProviderError:
                 return self.stop(refusal)
             return JudgeFailure(
                 f"The endpoint serves other requests, but not this one: {refusal.detail}", refusal.raw_reply
@@ -118,14 +118,14 @@ class Connection:
         return self.stop(refusal)
 
     async def _try(self, primitive: str, body: Body, tokens: int, room: int) -> Body:
-        self._meter.check()
+        self._budget.check()
         async with self._limiter.slot(tokens + room):
             client = self._open()
             started = time.time()
             try:
-                with self._meter.sending():
+                with self._budget.sending():
                     reply = self._read(await self._send(client, body))
-            except Refusal as refusal:
+            except ProviderError as refusal:
                 # Done before the slot is free, so that the next request in line is held back too.
                 if refusal.kind in _FATAL or (refusal.wait or 0) > _LONGEST_WAIT:
                     raise self.stop(refusal) from None
@@ -147,11 +147,11 @@ class Connection:
             wait = retry_after(error.response.headers)
             raise read_refusal(error.status_code, error.response.text, self._settings.redact, wait) from None
         except TimeoutError:
-            raise Refusal("down", f"no reply within the `timeout` of {self._settings.timeout:g} s") from None
+            raise ProviderError("down", f"no reply within the `timeout` of {self._settings.timeout:g} s") from None
         except openai.APIConnectionError as error:
             cause = error.__cause__ or error
             detail = self._settings.redact(f"no connection ({str(cause) or type(cause).__name__})")
-            raise Refusal("unreachable" if type(cause).__name__ == "ConnectError" else "down", detail) from None
+            raise ProviderError("unreachable" if type(cause).__name__ == "ConnectError" else "down", detail) from None
 
     def _read(self, content: bytes) -> Body:
         text = content.decode(errors="replace")
@@ -163,7 +163,7 @@ class Connection:
             return reply
         if reply is None:
             text = self._settings.redact(text)
-            raise Refusal("down", f"its reply is not JSON: {printable(shorten(text, 80))}", text)
+            raise ProviderError("down", f"its reply is not JSON: {printable(shorten(text, 80))}", text)
         raise read_refusal(200, text, self._settings.redact)
 
     def _account(self, primitive: str, reply: Body, started: float, tokens: int) -> None:
@@ -179,7 +179,7 @@ class Connection:
             completion or rough_tokens(str(reply.get("choices", ""))),
             getattr(self._settings, "output_price", None),
         )
-        self._meter.spent += cost or 0
+        self._budget.spent += cost or 0
         report_call(
             Call(
                 primitive=primitive,

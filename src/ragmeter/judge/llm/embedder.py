@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from pydantic import JsonValue
 
 from ragmeter.errors import JudgeFailure
-from ragmeter.judge.budget import Meter
+from ragmeter.judge.budget import Budget
 from ragmeter.judge.llm.connection import Body, Connection
-from ragmeter.judge.llm.errors import Refusal
+from ragmeter.judge.llm.errors import ProviderError
 from ragmeter.judge.llm.splitting import halve_text
 from ragmeter.judge.settings import EmbeddingsSettings
 from ragmeter.utils.concurrency import Batcher, together
@@ -38,12 +38,12 @@ class RemoteEmbedder:
     def __init__(
         self,
         settings: EmbeddingsSettings,
-        meter: Meter | None = None,
+        budget: Budget | None = None,
         limiter: Limiter | None = None,
         more_coming: Callable[[], bool] = lambda: False,
     ) -> None:
         self._settings = settings
-        self._connection = Connection(settings, lambda: self._body(["It is on."]), meter, limiter)
+        self._connection = Connection(settings, lambda: self._body(["It is on."]), budget, limiter)
         self._batcher = Batcher(self._embed_batch, size=BATCH, linger=_TICK, at_once=settings.concurrency)
         self._more_coming = more_coming
         self._gathering: asyncio.Task[None] | None = None
@@ -83,7 +83,7 @@ class RemoteEmbedder:
         if rough_tokens(text) <= _LONGEST_PIECE:
             try:
                 return await self._batcher.submit((text, copy_context()))
-            except Refusal as refusal:
+            except ProviderError as refusal:
                 if refusal.kind != "too_long" or len(text) < _SHORTEST_TO_HALVE:
                     raise
         halves = [half for half in halve_text(text) if half.strip()]
@@ -100,7 +100,7 @@ class RemoteEmbedder:
                 if len(items) == 1:
                     self._stop_if_hopeless(failure)
                     return [failure]
-                refused = isinstance(failure, Refusal)
+                refused = isinstance(failure, ProviderError)
         middle = len(items) // 2
         results = await self._embed_batch(items[:middle]) + await self._embed_batch(items[middle:])
         if refused and not any(isinstance(result, Exception) for result in results):
@@ -108,7 +108,7 @@ class RemoteEmbedder:
         return results
 
     def _stop_if_hopeless(self, failure: JudgeFailure) -> None:
-        refusal = failure if isinstance(failure, Refusal) else Refusal("rejected", str(failure))
+        refusal = failure if isinstance(failure, ProviderError) else ProviderError("rejected", str(failure))
         self._failures += refusal.kind not in ("too_long", "filter")
         if self._failures >= _FAILURES_TO_STOP and not self._embedded_any:
             raise self._connection.stop(refusal) from None

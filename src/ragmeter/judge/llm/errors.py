@@ -47,7 +47,7 @@ class Setback(JudgeFailure):
         return JudgeFailure, (str(self), self.raw_reply)  # all that a worker needs to send back
 
 
-class Refusal(Setback):
+class ProviderError(Setback):
     """A request that was not served."""
 
     def __init__(self, kind: Kind, detail: str, body: str | None = None, wait: float | None = None) -> None:
@@ -59,7 +59,7 @@ class Refusal(Setback):
         self.mentions: set[str] = set()
 
 
-def read_refusal(status: int, body: str, redact: Callable[[str], str], wait: float | None = None) -> Refusal:
+def read_refusal(status: int, body: str, redact: Callable[[str], str], wait: float | None = None) -> ProviderError:
     """The words are read before they are redacted, since a dummy key such as `x` occurs in them."""
     error = _error(body)
     message = _ECHO.split(str(error.get("message") or error.get("detail") or body), maxsplit=1)[0]
@@ -68,7 +68,7 @@ def read_refusal(status: int, body: str, redact: Callable[[str], str], wait: flo
     said = " ".join([message, *(str(error.get(name) or "") for name in ("code", "type", "param"))]).lower()
     parameter = f" ({error['param']})" if error.get("param") else ""
     detail = f"HTTP {status}, {printable(shorten(redact(message + parameter), 400)) or 'with no message'}"
-    refusal = Refusal(_kind(status, said), detail, redact(body), wait)
+    refusal = ProviderError(_kind(status, said), detail, redact(body), wait)
     refusal.mentions = {topic for topic, mention in _MENTIONS.items() if mention.search(said)}
     return refusal
 

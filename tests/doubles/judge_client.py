@@ -1,9 +1,9 @@
-"""Short ways to put requests to a panel whose judge and embeddings are a `JudgeServer`."""
+"""Short ways to put requests to a client whose judge and embeddings are a `JudgeServer`."""
 
 import asyncio
 from contextlib import aclosing
 
-from ragmeter.judge.client import open_panel
+from ragmeter.judge.client import open_judge
 from ragmeter.judge.interface import AskClaims, AskSupport, listening
 from ragmeter.judge.settings import EmbeddingsSettings, LlmJudgeSettings
 
@@ -32,36 +32,36 @@ def sections(server, embeddings=None, **judge):
 
 
 class Sitting:
-    """`sit` opens a panel, runs `work(panel)` and closes it. `calls` and `panel` stay to be looked at."""
+    """`sit` opens a client, runs `work(client)` and closes it. `calls` and `client` stay to be looked at."""
 
     def __init__(self, server, cache=None, epoch=0, spent=0.0, opener=None, **settings):
         self._open = lambda: (
             opener(*sections(server, **settings), cache=cache, epoch=epoch)
             if opener
-            else open_panel(*sections(server, **settings), cache=cache, epoch=epoch, spent=spent)
+            else open_judge(*sections(server, **settings), cache=cache, epoch=epoch, spent=spent)
         )
         self.calls = []
 
     def sit(self, work):
         async def main():
-            async with aclosing(self._open()) as self.panel:
+            async with aclosing(self._open()) as self.client:
                 with listening(self.calls.append):
-                    return await work(self.panel)
+                    return await work(self.client)
 
         return asyncio.run(main())
 
     def ask(self, request):
-        return self.sit(lambda panel: panel.judges[0].ask(request))
+        return self.sit(lambda client: client.judges[0].ask(request))
 
     def ask_in_turn(self, *requests):
-        async def work(panel):
-            return [await panel.judges[0].ask(request) for request in requests]
+        async def work(client):
+            return [await client.judges[0].ask(request) for request in requests]
 
         return self.sit(work)
 
     def ask_at_once(self, requests):
         """Errors are returned in place of replies."""
-        return self.sit(lambda panel: asyncio.gather(*map(panel.judges[0].ask, requests), return_exceptions=True))
+        return self.sit(lambda client: asyncio.gather(*map(client.judges[0].ask, requests), return_exceptions=True))
 
     def embed(self, texts):
-        return self.sit(lambda panel: panel.embedder.embed(texts))
+        return self.sit(lambda client: client.embedder.embed(texts))
