@@ -20,12 +20,14 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from doubles.browser import CHROMIUM, chromium
 from doubles.judge import JudgeServer
 from doubles.rows import peer_rows
-from doubles.shop import session_for
+from doubles.shop import evaluate_rows
 from ragmeter.comparison.compare import compare_and_store
 from ragmeter.comparison.sides import load_side
+from ragmeter.config.profile import load_profile
 from ragmeter.evaluation.summary import summarise
 from ragmeter.store.rows import row_changes
 from ragmeter.store.runs import run_changes
+from ragmeter.store.store import Store
 
 TARGET_SECONDS = 3
 JUDGED, CATEGORIES, OPENINGS = 30, 12, 5
@@ -38,9 +40,8 @@ def store_runs(folder: Path, count: int) -> None:
     with JudgeServer() as judge:
         services = f'base_url = "{judge.base_url}"\nmodel = "rules"\n'
         (folder / "bench.toml").write_text(f'dataset = "rows.jsonl"\n[judge]\n{services}[embeddings]\n{services}')
-        with session_for(folder / "bench.toml") as session:
-            judged_run = session.evaluate()
-    judged, profile, store, rows = session.rows, session.plan.profile, session.store, []
+        judged_run, judged = evaluate_rows(folder / "bench.toml")
+    profile, store, rows = load_profile(folder / "bench.toml"), Store(), []
     for position, case in enumerate(cases):
         like = judged[position % len(judged)]
         asked = {"id": case["id"], "user_input": case["user_input"], "references": (case["reference"],)}

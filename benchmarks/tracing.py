@@ -16,7 +16,6 @@ import tempfile
 import threading
 import time
 from pathlib import Path
-from types import SimpleNamespace
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
@@ -28,12 +27,14 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from doubles.judge import JudgeServer
 from doubles.langfuse import KEYS, LangfuseServer, query, route
 from doubles.rows import peer_rows
-from doubles.shop import session_for
+from doubles.shop import evaluate_rows
 from doubles.sut import SutServer
 from ragmeter.config.profile import load_profile
+from ragmeter.evaluation.follow_up import send_traces
+from ragmeter.models.runs import Outcome
 from ragmeter.store.deliveries import undelivered_runs
 from ragmeter.store.store import Store
-from ragmeter.tracing.export import Exporter, send_traces
+from ragmeter.tracing.export import Exporter
 
 LONGEST_HOLD_UP = 10  # seconds
 
@@ -49,16 +50,14 @@ def make_run(folder, size, url):
             f'[judge]\nbase_url = "{judge.base_url}"\nmodel = "rules"\n'
             f'[embeddings]\nbase_url = "{judge.base_url}"\nmodel = "words"\n[langfuse]\nbase_url = "{url}"\n'
         )
-        with session_for(folder / "bot.toml") as session:
-            session.evaluate()
-    return session
+        return evaluate_rows(folder / "bot.toml")
 
 
-def expected(session):
+def expected(evaluated):
     """Counted from the rows: question, sut, retrieval and answer, a span for each metric and call, and the scores."""
-    spans = sum(4 + len(row.scores) - 1 + len(row.calls) for row in session.rows)
-    scores = sum(1 + sum(score.value is not None for score in row.scores.values()) for row in session.rows)
-    return spans, scores + sum(metric.mean is not None for metric in session.run.summary.metrics.values())
+    spans = sum(4 + len(row.scores) - 1 + len(row.calls) for row in evaluated.rows)
+    scores = sum(1 + sum(score.value is not None for score in row.scores.values()) for row in evaluated.rows)
+    return spans, scores + sum(metric.mean is not None for metric in evaluated.run.summary.metrics.values())
 
 
 def plain(server):
@@ -91,20 +90,20 @@ def refuses_arrays(server):
     server.arrays = False
 
 
-def try_case(case, session, folder, port):
-    store = Store(shutil.copytree(session.store.home, folder / case.__name__))
-    ending = SimpleNamespace(plan=session.plan, run=session.run, store=store, remarks=[])
+def try_case(case, evaluated, folder, port):
+    store = Store(shutil.copytree(Store().home, folder / case.__name__))
+    profile = load_profile(folder / "bot.toml")
     with LangfuseServer(port=port) as first:
         case(first)
         started = time.monotonic()
-        send_traces(ending)
+        send_traces(profile, store, Outcome(run=evaluated.run))
         held = time.monotonic() - started
     with LangfuseServer(port=port, arrays=first.arrays) as second:
         second.spans, second.scores = first.spans, first.scores
         with store.reading() as db:
             runs = undelivered_runs(db, "bot")
-        deliveries = Exporter(store, load_profile(folder / "bot.toml").langfuse).deliver(runs)
-    once = set(second.copies) == {1} and (len(second.spans), len(second.scores)) == expected(session)
+        deliveries = Exporter(store, profile.langfuse).deliver(runs)
+    once = set(second.copies) == {1} and (len(second.spans), len(second.scores)) == expected(evaluated)
     good = once and all(delivery.finished for delivery in deliveries)
     requests = [*first.requests, *second.requests]
     cells = (
@@ -188,11 +187,11 @@ def main():
         folder = Path(name)
         os.environ |= KEYS | {"RAGMETER_HOME": str(folder / "home")}
         with LangfuseServer() as placeholder:
-            session = make_run(folder, arguments.rows, placeholder.url)
-        print("{:,} rows, {:,} spans, {:,} scores\n".format(arguments.rows, *expected(session)))
+            evaluated = make_run(folder, arguments.rows, placeholder.url)
+        print("{:,} rows, {:,} spans, {:,} scores\n".format(arguments.rows, *expected(evaluated)))
         print("| Server | Run held up | Left for sync | Requests | Each item once |\n|---|---|---|---|---|")
         cases = (plain, slow, down, down_halfway, never_acknowledges, refuses_arrays)
-        results = {case: try_case(case, session, folder, placeholder.port) for case in cases}
+        results = {case: try_case(case, evaluated, folder, placeholder.port) for case in cases}
         in_time = exits_in_time(folder, placeholder.port)
         if arguments.spec:
             check_against(

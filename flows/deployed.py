@@ -142,7 +142,7 @@ def index_rebuild(
                 deployed.ending = skipped
             else:
                 plan = plan_run(settings, options)
-                if pinned := baseline_for(plan, store):
+                if pinned := baseline_for(settings, options, store):
                     name = prepare_baseline(pinned, plan, store, judge_again=True)
                     options = options.model_copy(update={"baseline": name})
                 outcome = evaluation_graph(profile, options)

@@ -1,51 +1,74 @@
-"""The evaluation flow."""
+"""The evaluation flow, and the flow that compares several systems with it."""
 
 from pathlib import Path
 from typing import Any
 
 from prefect import State, flow
+from prefect.utilities.annotations import opaque
 
 from ragmeter.automation.states import state_of
+from ragmeter.config.profile import Profile
 from ragmeter.errors import CannotMeasure
 from ragmeter.evaluation.baseline import plan_systems
+from ragmeter.evaluation.clients import sharing_clients
+from ragmeter.evaluation.follow_up import load_spool
+from ragmeter.evaluation.runs import PreparedRun, following_up, recording
+from ragmeter.evaluation.stages import steps_of
 from ragmeter.flows.failures import telling_of_failure
 from ragmeter.flows.states import prefect_state
 from ragmeter.models.comparisons import Comparison
 from ragmeter.models.runs import Options, Outcome
 from ragmeter.store.store import Store
-from ragmeter.tasks.artifacts import follow_progress
-from ragmeter.tasks.batches import capture_rephrase, diagnose, judge, query_sut
-from ragmeter.tasks.decide import compare_systems, compare_with_baseline, detect_drift, judge_canary
-from ragmeter.tasks.handles import running
-from ragmeter.tasks.load import load
+from ragmeter.store.unfinished import Workspace
+from ragmeter.tasks import evaluation as tasks
+from ragmeter.tasks import follow_up
+from ragmeter.tasks.artifacts import wait_with_progress
 from ragmeter.tasks.notify import notify
-from ragmeter.tasks.report import leave_report
-from ragmeter.tasks.results import aggregate, store
-from ragmeter.tasks.tracing import send_to_langfuse
-from ragmeter.tasks.worst_rows import show_worst_rows
+from ragmeter.utils.progress import counting
 
 
 def evaluation_graph(profile: str, options: Options, resume: bool = False) -> Outcome:
     """The tasks of one evaluation, for any flow to call."""
-    loaded = load(profile, options, resume)
-    with running(loaded) as session:
-        diagnosed = []
-        for rows in session.batches():
-            answered = query_sut.submit(loaded, rows.start + 1, rows.stop)
-            captured = capture_rephrase.submit(answered)
-            judged = [judge.submit(captured, metric.name) for metric in session.plan.metrics]
-            diagnosed.append(diagnose.submit(judged))
-        follow_progress(session, diagnosed)
-        stored = store(aggregate(diagnosed))
-        show_worst_rows(stored)
-        drift = detect_drift(judge_canary(stored)) if session.run.monitored else None
-        comparison = compare_with_baseline(stored)
-        if session.plan.profile.notify:
-            notify(stored, comparison, drift)
-        if session.plan.profile.langfuse:
-            send_to_langfuse(stored)
-        report = leave_report(stored)  # last, since it links to the traces
-        return Outcome(run=session.run, comparison=comparison, drift=drift, report=report, notices=session.notices())
+    prepared = tasks.load(profile, options, resume)
+    with Workspace(prepared.config.home, prepared.run.run_id) as workspace:
+        outcome = _measure(prepared, workspace) if prepared.batches else Outcome(run=prepared.run)
+        with following_up(outcome.run, workspace):
+            return _follow_up(prepared.config.profile, prepared.config.home, outcome)
+
+
+def _measure(prepared: PreparedRun, workspace: Workspace) -> Outcome:
+    """From cases to a stored run. `opaque` keeps Prefect from searching every row of a value for futures."""
+    config = prepared.config
+    with (
+        sharing_clients(config, tasks.open_judge) as clients,
+        recording(prepared, workspace),
+        counting(steps_of(config)) as steps,
+    ):
+        answers, scores = [], []
+        for batch in prepared.batches:
+            asked = tasks.query_sut.submit(opaque(batch), wait_for=[opaque(prepared)])
+            answers.append(opaque(tasks.capture_rephrase.submit(opaque(asked))))
+            scores.append([opaque(tasks.judge.submit(answers[-1], metric)) for metric in config.metrics])
+        exposure = tasks.find_exposure.submit(answers)
+        rows = [tasks.diagnose.submit(*batch, exposure) for batch in zip(answers, scores, strict=True)]
+        wait_with_progress(prepared.run, rows, steps, clients.stop)
+        run = tasks.aggregate(opaque(prepared), [opaque(batch) for batch in rows])
+        return tasks.store(config, run)
+
+
+def _follow_up(profile: Profile, home: Path, outcome: Outcome) -> Outcome:
+    """From a stored run to its verdicts, notices and report."""
+    follow_up.show_results(home, outcome)
+    if outcome.run.monitored:
+        outcome = follow_up.judge_canary(profile, home, outcome)
+        outcome = follow_up.detect_drift(profile, home, outcome)
+    outcome = follow_up.compare_with_baseline(profile, home, outcome)
+    if profile.notify:
+        outcome = notify(profile, home, outcome)
+    if profile.langfuse:
+        outcome = follow_up.send_to_langfuse(profile, home, outcome)
+    outcome = follow_up.write_report(home, outcome)  # last, since it links to the traces
+    return load_spool(Store(home), outcome)
 
 
 @flow(name="ragmeter-evaluate", persist_result=False)
@@ -72,4 +95,4 @@ def compare_profiles(profiles: list[str], options: Options, rule: dict[str, str]
     options = plan_systems([Path(profile) for profile in profiles], options, rule, Store())
     # One after another, so that the judge's limits hold and no system is timed under another's load.
     runs = [evaluate(profile, options).run for profile in profiles]
-    return compare_systems([run.run_id for run in runs], profiles[0], rule)
+    return follow_up.compare_systems([run.run_id for run in runs], profiles[0], rule)

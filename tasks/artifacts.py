@@ -11,9 +11,9 @@ from prefect import get_run_logger
 from prefect.artifacts import create_markdown_artifact, create_progress_artifact, update_progress_artifact
 from prefect.futures import PrefectFuture, wait
 
-from ragmeter.evaluation.runs import Session
 from ragmeter.models.runs import Run
-from ragmeter.report.markdown import summary_markdown
+from ragmeter.utils.concurrency import Stop
+from ragmeter.utils.progress import Progress
 
 _SECONDS_BETWEEN_UPDATES = 3
 _SECONDS_FOR_LAST_REPLIES = 10  # requests that have left are paid for
@@ -37,21 +37,20 @@ def publish_markdown(kind: str, run: Run, markdown: str) -> None:
         create_markdown_artifact(markdown, key=_key(kind, run), description=title)
 
 
-def publish_summary(run: Run) -> None:
-    publish_markdown("summary", run, summary_markdown(run))
-
-
-def follow_progress(session: Session, futures: Sequence[PrefectFuture[Any]]) -> None:
+def wait_with_progress(run: Run, futures: Sequence[PrefectFuture[Any]], progress: Progress, stop: Stop) -> None:
     """Waits for the futures with a progress artifact, and raises what stopped the run, if anything did."""
-    run, artifact = session.run, None
+    artifact = None
     with _optional():
         artifact = create_progress_artifact(0, key=_key("progress", run), description=f"Run {run.run_id}")
     pending = set(futures)
     while pending:
-        pending = wait(list(pending), timeout=_SECONDS_BETWEEN_UPDATES).not_done
-        if session.pipeline.stopped_by:
+        done, pending = wait(list(pending), timeout=_SECONDS_BETWEEN_UPDATES)
+        for future in done:
+            if future.state.is_failed():
+                stop.set(future.result(raise_on_failure=False))
+        if stop.error:
             wait(list(pending), timeout=_SECONDS_FOR_LAST_REPLIES)
-            raise session.pipeline.stopped_by
+            raise stop.error
         if artifact:
             with _optional():
-                update_progress_artifact(cast(UUID, artifact), round(100 * session.pipeline.progress.share, 1))
+                update_progress_artifact(cast(UUID, artifact), round(100 * progress.share, 1))

@@ -9,23 +9,20 @@ from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from importlib.metadata import version
-from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 from uuid import uuid4
 
 import numpy as np
 from numpy.typing import NDArray
-from prefect.context import TaskRunContext
 from prefect.settings import PREFECT_API_URL
 from prefect_dask.client import PrefectDaskClient
 from pydantic import JsonValue
 
 from ragmeter.errors import CannotMeasure, RagmeterError
-from ragmeter.evaluation.clients import needed_models
-from ragmeter.evaluation.plan import Plan
+from ragmeter.evaluation.plan import RunConfig
 from ragmeter.judge.budget import Budget
 from ragmeter.judge.cache import Cache
-from ragmeter.judge.client import JudgeClient, bare_embedder, bare_judges, share_limits
+from ragmeter.judge.client import JudgeClient, bare_embedder, bare_judges, merged_fact, share_limits
 from ragmeter.judge.interface import Embedder, Judge, Model, Origin, Reply, Request, report_call, report_origin
 from ragmeter.judge.settings import EmbeddingsSettings, JudgeSettings, LlmJudgeSettings
 from ragmeter.models.rows import Call
@@ -42,9 +39,8 @@ _SECONDS_BETWEEN_LOOKS = 2.0
 class Cluster:
     def __init__(self, address: str) -> None:
         self._address = address
-        # Batches belong to the flow run, and not to whichever task happened to ask first.
+        # Batches belong to the flow run, which opens this, and not to whichever task happened to ask first.
         self._context = copy_context()
-        self._context.run(TaskRunContext.__var__.set, cast(TaskRunContext, None))
         logging.getLogger("distributed").setLevel(logging.CRITICAL)  # its tracebacks would bury our one message
         connect: Any = PrefectDaskClient  # Dask's client has no types
         try:
@@ -59,7 +55,7 @@ class Cluster:
             self._client.close()
             raise
 
-    def get_ready(self, share: Share, models: set[Model]) -> None:
+    def get_ready(self, share: Share, models: frozenset[Model]) -> None:
         """Has every worker check its secrets and load its models, all at once."""
         arguments = (share, version("ragmeter"), PREFECT_API_URL.value(), models)
         checks = {
@@ -128,22 +124,22 @@ _LINGER = 0.25  # seconds
 class DaskJudgeClient(JudgeClient):
     """Its identity is that of a local client, so the two share a cache, and their runs compare."""
 
-    def __init__(self, plan: Plan, *, cache: Path | None, epoch: int = 0, spent: float = 0.0) -> None:
-        judge, embeddings = plan.profile.judge, plan.profile.embeddings
-        assert plan.profile.scheduler is not None  # the profile has checked
-        self._cluster = Cluster(plan.profile.scheduler)
+    def __init__(self, config: RunConfig, cache: Cache, spent: float) -> None:
+        judge, embeddings = config.profile.judge, config.profile.embeddings
+        assert config.profile.scheduler is not None  # the profile has checked
+        self._cluster = Cluster(config.profile.scheduler)
         self._run = uuid4().hex
         shares = _shares(self._run, judge, embeddings, len(self._cluster.workers))
         try:
-            self._cluster.get_ready(shares[0], needed_models(plan))
+            self._cluster.get_ready(shares[0], config.models)
         except BaseException:
             self._cluster.close(self._run)
             raise
-        size = min(_LARGEST_BATCH, max(_SMALLEST_BATCH, len(plan.questions) * _JOBS_IN_A_ROW // _TASKS))
+        size = min(_LARGEST_BATCH, max(_SMALLEST_BATCH, config.row_count * _JOBS_IN_A_ROW // _TASKS))
         self._workers = _Workers(self._cluster, shares, size, getattr(judge, "max_cost", None), spent)
         judges = [_Judge(self._workers, number, local) for number, local in enumerate(bare_judges(judge))]
         embedder = _Embedder(self._workers, bare_embedder(embeddings))
-        super().__init__(judge, embeddings, Cache(cache), epoch=epoch, judges=judges, embedder=embedder)
+        super().__init__(judge, embeddings, cache, epoch=config.epoch, judges=judges, embedder=embedder)
         self.rows_at_once = size * len(shares)
 
     async def aclose(self) -> None:
@@ -216,7 +212,7 @@ class _Workers:
             if isinstance(reply, CannotMeasure):
                 self._budget.stop(str(reply))
         self.notes[share.number] = served.notes
-        self.facts |= {name: _merged(self.facts.get(name), fact) for name, fact in served.facts.items()}
+        self.facts |= {name: merged_fact(self.facts.get(name), fact) for name, fact in served.facts.items()}
         return list(zip(served.replies, served.calls, served.origins, strict=True))
 
     async def _allowance(self) -> float:
@@ -228,13 +224,6 @@ class _Workers:
 
     def _left(self) -> float:
         return math.inf if self._cap is None else self._cap - self._budget.spent - sum(self._allowances.values())
-
-
-def _merged(known: JsonValue, new: JsonValue) -> JsonValue:
-    """Each worker lists only the models that answered it."""
-    if isinstance(known, list) and isinstance(new, list):
-        return known + [each for each in new if each not in known]
-    return new or known or new
 
 
 class _Judge:
@@ -254,7 +243,7 @@ class _Judge:
 
     def facts(self) -> dict[str, JsonValue]:
         known = self._local.facts()
-        return known | {name: _merged(known.get(name), fact) for name, fact in self._workers.facts.items()}
+        return known | {name: merged_fact(known.get(name), fact) for name, fact in self._workers.facts.items()}
 
     def notes(self) -> list[str]:
         return self._local.notes() + [note for notes in self._workers.notes.values() for note in notes]

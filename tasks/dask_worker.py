@@ -4,11 +4,12 @@ import asyncio
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
 import httpx
+from anyio.from_thread import start_blocking_portal
 from pydantic import JsonValue
 
 from ragmeter.errors import CannotMeasure, InputError, JudgeFailure, RagmeterError
@@ -16,8 +17,7 @@ from ragmeter.judge.client import open_judge
 from ragmeter.judge.interface import Model, Origin, Request, gathering_origins, listening
 from ragmeter.judge.settings import EmbeddingsSettings, JudgeSettings
 from ragmeter.models.rows import Call
-from ragmeter.tasks.handles import stage
-from ragmeter.utils.concurrency import LoopThread
+from ragmeter.tasks.evaluation import stage
 
 # A request for the judge with that number, or a text to embed.
 Job = tuple[int, Request[Any]] | str
@@ -59,8 +59,13 @@ class _Station:
 
     def __init__(self, share: Share) -> None:
         self.client = open_judge(share.judge, share.embeddings, cache=None)
-        self.loop = LoopThread()
+        self._open = ExitStack()
+        self.loop = self._open.enter_context(start_blocking_portal())
+        self._open.callback(self.loop.call, self.client.aclose)
         self.used_at = time.monotonic()
+
+    def close(self) -> None:
+        self._open.close()
 
     async def serve(self, order: Order) -> Served:
         served = Served(len(order.jobs))
@@ -105,7 +110,7 @@ def serve(order: Order) -> Served:
     key = (order.share.run, order.share.number)
     with _changing:
         station = _stations[key] = _stations.get(key) or _Station(order.share)
-    return station.loop.run(station.serve(order))
+    return station.loop.call(station.serve, order)
 
 
 @stage("judge-on-worker")
@@ -114,7 +119,9 @@ def judge_on_worker(order: Order) -> Served:
     return serve(order)
 
 
-def get_ready(share: Share, flow_version: str, prefect_url: str | None, models: set[Model]) -> RagmeterError | None:
+def get_ready(
+    share: Share, flow_version: str, prefect_url: str | None, models: frozenset[Model]
+) -> RagmeterError | None:
     """Runs on every worker before the run starts. The error, if the worker cannot do its part."""
     if (own := version("ragmeter")) != flow_version:
         return InputError(f"It has ragmeter {own}, and this machine has {flow_version}. Install the same on both.")
@@ -143,4 +150,4 @@ def release(run: str) -> None:
         stations = [_stations.pop(key) for key in done]
     for station in stations:
         with suppress(RagmeterError):
-            station.loop.close(station.client.aclose)
+            station.close()

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from functools import partial
+from pathlib import Path
 
 from prefect.blocks.abstract import NotificationBlock
 from prefect.blocks.core import Block
@@ -11,21 +12,18 @@ from prefect.settings import PREFECT_API_URL, temporary_settings
 from prefect.utilities.urls import url_for
 
 from ragmeter.automation.notices import News, Notice, Receiver, news_of, post_to_webhook, tell
+from ragmeter.config.profile import Profile
 from ragmeter.config.sections import NotifySettings
 from ragmeter.errors import CannotMeasure
-from ragmeter.models.comparisons import Comparison
-from ragmeter.models.drift import DriftReport
 from ragmeter.models.runs import Outcome
 from ragmeter.store.store import Store
-from ragmeter.tasks.handles import RunHandle, stage
+from ragmeter.tasks.evaluation import stage
 
 
 @stage("notify")
-def notify(run: RunHandle, comparison: Comparison | None, drift: DriftReport | None) -> None:
-    session = run.session
-    assert session.plan.profile.notify is not None
-    news = news_of(Outcome(run=session.run, comparison=comparison, drift=drift))
-    session.remarks += send(session.store, session.run.profile, session.plan.profile.notify, news)
+def notify(profile: Profile, home: Path, outcome: Outcome) -> Outcome:
+    assert profile.notify is not None
+    return outcome.with_notices(*send(Store(home), profile.name, profile.notify, news_of(outcome)))
 
 
 def send(store: Store, profile: str, settings: NotifySettings, news: News, url: str | None = None) -> list[str]:

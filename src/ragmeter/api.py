@@ -10,7 +10,7 @@ from ragmeter.config.profile import Profile, amend, load_profile, profile_from
 from ragmeter.dataset.cases import Dataset, load_dataset
 from ragmeter.errors import CannotMeasure, InputError
 from ragmeter.evaluation.plan import plan_run
-from ragmeter.evaluation.runs import Session
+from ragmeter.evaluation.runs import evaluate, prepare_run
 from ragmeter.evaluation.thresholds import check_thresholds
 from ragmeter.metrics.overall import OVERALL
 from ragmeter.models.rows import Row, Score
@@ -73,10 +73,9 @@ def score(
     settings = _settings(profile, system)
     options = Options(label=label, metrics=(metrics,) if isinstance(metrics, str) else tuple(metrics or ()))
     plan = plan_run(settings, options, _dataset(rows, settings))
-    with Session(plan, Store(), kind="score", save=save, cache=cache) as session:
-        run = session.evaluate()
+    run, scored = evaluate(prepare_run(plan, Store(), kind="score", save=save, cache=cache))
     assert run.summary is not None
-    return Result(run.run_id, run.summary.metrics, run.summary.coverage, run.summary.notes, run, session.rows)
+    return Result(run.run_id, run.summary.metrics, run.summary.coverage, run.summary.notes, run, scored)
 
 
 def assert_quality(
@@ -98,9 +97,9 @@ def assert_quality(
         metrics += tuple(name for name in settings.metrics if name in settings.scoring.weights.parts())
     if not metrics:
         raise InputError('There is no threshold to check. Pass some, such as {"faithfulness": 0.8}.')
-    with Session(plan_run(settings, Options(metrics=metrics), dataset), Store(), kind="score", save=False) as session:
-        run = session.evaluate()
-    checks = check_thresholds(session.rows, settings.thresholds, run.provenance.metrics)
+    plan = plan_run(settings, Options(metrics=metrics), dataset)
+    run, scored = evaluate(prepare_run(plan, Store(), kind="score", save=False))
+    checks = check_thresholds(scored, settings.thresholds, run.provenance.metrics)
     for outcome, error in (("missed", AssertionError), ("error", CannotMeasure)):
         if found := [check.explanation() for check in checks if check.outcome == outcome]:
             raise error("\n\n".join(found))

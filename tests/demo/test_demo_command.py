@@ -13,8 +13,8 @@ from ragmeter.demo.faults import Fault
 from ragmeter.demo.python_reference import GOLDEN_SET, python_reference
 from ragmeter.demo.server import DemoServer, profile_text
 from ragmeter.demo.system import RagSystem
+from ragmeter.evaluation import runs
 from ragmeter.evaluation.plan import plan_run
-from ragmeter.evaluation.runs import Session
 from ragmeter.judge.settings import DEFAULT_EMBEDDING_MODEL
 from ragmeter.metrics.diagnosis import leading_cause
 from ragmeter.models.comparisons import Comparison
@@ -49,8 +49,8 @@ def test_the_demo_finds_the_mismatched_index_and_shelves_it(ragmeter, prefect_ur
 
 
 def evaluate(profile, **options):
-    with Session(plan_run(load_profile(profile), Options(**options)), Store(), save=False) as session:
-        return session.evaluate().summary
+    plan = plan_run(load_profile(profile), Options(**options))
+    return runs.evaluate(runs.prepare_run(plan, Store(), save=False)).run.summary
 
 
 @pytest.fixture
@@ -78,7 +78,7 @@ def test_what_the_chatty_rephraser_loses_is_not_blamed_on_retrieval(index, serve
 
 def test_the_demo_asks_questions_of_every_category(tmp_path, server):
     plan = plan_run(load_profile(tmp_path / "demo.toml"), Options(sample=demo.QUESTIONS))
-    assert {case.category for case, _ in plan.questions} == {case.category for case in plan.dataset.cases}
+    assert {case.category for case in plan.cases} == {case.category for case in plan.dataset.cases}
 
 
 def test_serving_a_corpus_prints_a_profile_that_works_and_ends_on_ctrl_c(tmp_path):

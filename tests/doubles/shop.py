@@ -1,12 +1,16 @@
 """A golden set, and a system for it whose faults can be switched on question by question."""
 
+from contextlib import suppress
+
 from doubles.http import Reply
 from doubles.sut import SutServer
-from ragmeter.config.profile import load_profile
-from ragmeter.evaluation.plan import plan_run
-from ragmeter.evaluation.runs import Session
+from ragmeter.evaluation import runs
+from ragmeter.evaluation.clients import Clients
+from ragmeter.evaluation.resume import plan_from_profile
+from ragmeter.evaluation.stages import Batch, run_stages
 from ragmeter.models.runs import Options
 from ragmeter.store.store import Store
+from ragmeter.store.unfinished import Workspace
 
 
 def golden(size):
@@ -43,11 +47,31 @@ class Shop(SutServer):
         return {"response": response, "retrieved_contexts": None if number in self.hides else chunks}
 
 
-def session_for(profile, **options):
-    return Session(plan_run(load_profile(profile), Options(**options)), Store())
+def prepare(profile, *, resume=False, kind="run", **options):
+    plan, resumed = plan_from_profile(profile, Options(**options), Store(), resume=resume)
+    return runs.prepare_run(plan, Store(), kind=kind, resumed=resumed)
+
+
+def evaluate_rows(profile, **options):
+    """A stored run and its rows, without Prefect."""
+    return runs.evaluate(prepare(profile, **options))
 
 
 def evaluate(profile, **options):
-    """A stored run, without Prefect."""
-    with session_for(profile, **options) as session:
-        return session.evaluate()
+    return evaluate_rows(profile, **options).run
+
+
+def interrupt(profile, rows=0, **options):
+    """Leaves a run unfinished, after its first rows were stored."""
+    prepared = prepare(profile, **options)
+    config = prepared.config
+    with (
+        suppress(KeyboardInterrupt),
+        Workspace(config.home, config.run_id) as workspace,
+        Clients(config) as clients,
+        runs.recording(prepared, workspace),
+    ):
+        if rows:
+            [done] = clients.call(run_stages, [Batch(config, prepared.batches[0].questions[:rows])])
+            runs.store_rows(config, done)
+        raise KeyboardInterrupt

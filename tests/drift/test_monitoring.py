@@ -5,9 +5,11 @@ from datetime import timedelta
 
 import pytest
 
-from doubles.shop import Shop, evaluate, golden, session_for
+from doubles.shop import Shop, evaluate, golden
+from ragmeter.config.profile import load_profile
 from ragmeter.evaluation.clients import CACHE_FILE
-from ragmeter.evaluation.follow_up import check_judge, watch
+from ragmeter.evaluation.follow_up import check_judge, detect_drift
+from ragmeter.models.runs import Outcome
 from ragmeter.store.drift import stored_drift
 from ragmeter.store.rows import read_rows, row_changes
 from ragmeter.store.runs import run_changes
@@ -23,10 +25,10 @@ def shop():
 
 
 def night(profile, **options):
-    with session_for(profile, monitor=True, **options) as session:
-        session.evaluate()
-        assert check_judge(session) is None
-        return watch(session)
+    settings, outcome = load_profile(profile), Outcome(run=evaluate(profile, monitor=True, **options))
+    outcome = detect_drift(settings, Store(), check_judge(settings, Store(), outcome))
+    assert not outcome.notices
+    return outcome.drift
 
 
 def copy_back(run, nights, change_row=lambda row, day: row):

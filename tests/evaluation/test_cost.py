@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from doubles.rows import peer_rows
-from doubles.shop import Shop, golden, session_for
+from doubles.shop import Shop, golden, interrupt
 from doubles.sut import SutServer
 
 
@@ -57,8 +57,7 @@ def test_a_dry_run_does_not_ask_the_system(ragmeter, write_profile):
 def test_a_dry_run_of_a_resume_counts_only_what_is_left(ragmeter, write_profile):
     with Shop() as shop:
         profile = write_profile(golden(10), shop)
-        with session_for(profile) as session:
-            session.loop.run(session.pipeline.answer_and_judge([range(7)]))
+        interrupt(profile, rows=7)
         left = ragmeter("run", "--profile", profile, "--dry-run", "--resume", "--json").json
     assert left["sut_requests"] == 3
     assert {part["primitive"]: part["calls"] for part in left["usage"]}["questions"] == 3

@@ -28,7 +28,7 @@ def judge_row(answer="answer"):
         case = Case(id="1", user_input="What stands beside the wall?", references=(prose("reference", 3),))
         chunks = tuple(prose(f"chunk {rank}", 12) for rank in range(5))
         row = Evidence(
-            case, Answer(response=prose(answer, 4), retrieved_contexts=chunks), client.judges[0], client.embedder
+            case, Answer(response=prose(answer, 4), retrieved_contexts=chunks), client.judges[0], client.embedder, {}
         )
         assert len(row.answer.response + case.references[0] + "".join(chunks)) >= 5_200
         checks = (row.answer_vs_reference, row.reference_vs_chunks, row.reference_vs_answer)

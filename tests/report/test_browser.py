@@ -6,7 +6,7 @@ import pytest
 
 from doubles.browser import CHROMIUM, chromium
 from doubles.http import Reply, Server
-from doubles.shop import evaluate, golden, session_for
+from doubles.shop import evaluate, evaluate_rows, golden
 from ragmeter.store.rows import row_changes
 from ragmeter.store.runs import run_changes
 from ragmeter.store.store import Store
@@ -73,8 +73,8 @@ def full_of_markup(report, write_profile):
     runs = []
     for number in range(2):
         profile = write_profile(cases, top=f"name = {json.dumps(MARKUP)}")
-        with session_for(profile, label=MARKUP, monitor=True, index_version=f"{number}{MARKUP}") as session:
-            runs.append(session.evaluate())
+        run, judged = evaluate_rows(profile, label=MARKUP, monitor=True, index_version=f"{number}{MARKUP}")
+        runs.append(run)
         cases[0]["response"] = cases[0]["reference"]
     run, reason = runs[-1], {"reason": f"reason {MARKUP}"}
     facts = {"traces_url": "javascript:alert(3)", "dataset": MARKUP, "judge_facts": {"models": [MARKUP]}}
@@ -86,7 +86,7 @@ def full_of_markup(report, write_profile):
                 "verdicts": {key: [one.model_copy(update=reason) for one in all] for key, all in row.verdicts.items()},
             }
         )
-        for row in session.rows
+        for row in judged
     ]
     run = run.model_copy(update=marked | {"provenance": run.provenance.model_copy(update=facts)})
     Store().write([*run_changes(run), *row_changes(run.run_id, rows)])

@@ -4,8 +4,10 @@ from datetime import timedelta
 
 import pytest
 
-from doubles.shop import evaluate, golden, session_for
-from ragmeter.evaluation.follow_up import watch
+from doubles.shop import evaluate, evaluate_rows, golden, interrupt
+from ragmeter.config.profile import load_profile
+from ragmeter.evaluation.follow_up import detect_drift
+from ragmeter.models.runs import Outcome
 from ragmeter.store.rows import row_changes
 from ragmeter.store.runs import run_changes
 from ragmeter.store.store import Store
@@ -49,22 +51,20 @@ def test_the_baseline_s_answer_is_that_to_the_same_question(report, write_profil
 
 def test_history_shows_alarm_rebuild_and_judge_change_as_they_stood_at_the_run(ragmeter, report, write_profile, shop):
     profile = write_profile(golden(12), shop)
-    with session_for(profile, monitor=True, index_version="v1") as session:
-        run = session.evaluate()
+    run, rows = evaluate_rows(profile, monitor=True, index_version="v1")
     other_judge = run.provenance.model_copy(update={"judge": run.provenance.judge | {"judge": {"model": "old"}}})
     changes = []
     for day in range(1, 17):
         copy = {"run_id": f"night{day}", "started_at": run.started_at - timedelta(day)}
         copy |= {"provenance": other_judge} if day == 16 else {}
-        changes += [*run_changes(run.model_copy(update=copy)), *row_changes(f"night{day}", session.rows)]
+        changes += [*run_changes(run.model_copy(update=copy)), *row_changes(f"night{day}", rows)]
     Store().write(changes)
     shop.misses = TOYS
-    with session_for(profile, monitor=True, index_version="v2") as session:
-        session.evaluate()
-        watch(session)
+    worse = evaluate(profile, monitor=True, index_version="v2")
+    detect_drift(load_profile(profile), Store(), Outcome(run=worse))
 
     page = report()
-    assert page.verdict == f"Quality has drifted down since {session.run.started_at:%Y-%m-%d}."
+    assert page.verdict == f"Quality has drifted down since {worse.started_at:%Y-%m-%d}."
     assert "It began with version v2 of the index." in page.section("verdict")
     for said in ("last 18 monitored runs", "Context recall alarm", "rebuilt, as version v2", "The judge changed."):
         assert said in page.section("history")
@@ -92,9 +92,7 @@ def test_imported_scores_need_no_answers(ragmeter, report, tmp_path):
 
 
 def test_an_unfinished_run_has_its_rows_and_no_scores(report, write_profile, shop):
-    with session_for(write_profile(golden(2), shop)) as session:
-        session.loop.run(session.pipeline.answer_and_judge(session.batches()))
-        session.keep(session.batches()[0])
+    interrupt(write_profile(golden(2), shop), rows=2)
     page = report()
     assert page.verdict == "This run is unfinished, so it has no scores."
     assert "--resume" in page.section("verdict")

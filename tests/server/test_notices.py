@@ -88,7 +88,7 @@ def test_a_drift_alarm_is_told_once_for_as_long_as_it_stands(hook, write_profile
     hook.tell(*(news_of(night(episode)) for episode in (None, "b")))
     assert hook.states == ["DriftAlarm", "CouldNotMeasure", "DriftAlarm"]
     assert hook.requests[0].json["message"] == "It fell. The index shrank."
-    assert state_of(night(None, judge_changed=True)).word == "JudgeChanged"
+    assert state_of(night(None, judge_changed=True)).name == "JudgeChanged"
 
 
 def test_a_run_that_cannot_start_is_told_of_and_the_url_is_kept_nowhere(ragmeter, write_profile, hook, home):

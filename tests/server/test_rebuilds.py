@@ -24,7 +24,7 @@ def arrived(event, minute, state="Running"):
 
 
 def fates(*runs):
-    return [(ending := reason_to_skip(run.flow_run_id, list(runs))) and ending.word for run in runs]
+    return [(ending := reason_to_skip(run.flow_run_id, list(runs))) and ending.name for run in runs]
 
 
 @pytest.mark.parametrize("order", list(permutations([1, 2, 3])))

@@ -6,7 +6,7 @@ from langfuse.api.core import parse_obj_as
 
 from doubles.http import Reply
 from doubles.langfuse import observation, query
-from doubles.shop import golden, session_for
+from doubles.shop import evaluate_rows, golden
 from doubles.sut import SutServer
 
 METRICS = 'metrics = ["context_recall", "answer_correctness", "mrr"]'
@@ -47,8 +47,8 @@ def captured(write_profile, langfuse, monkeypatch):
     def run(traces, names='retrieval = "search"', rows=3, wait=60):
         with Silent(langfuse, traces) as system:
             section = f"{langfuse.section}[langfuse.capture]\n{names}\nwait = {wait}"
-            with session_for(write_profile(golden(rows), system, top=METRICS, more=section)) as session:
-                return session.evaluate().summary, session.rows
+            evaluated = evaluate_rows(write_profile(golden(rows), system, top=METRICS, more=section))
+            return evaluated.run.summary, evaluated.rows
 
     return run
 

@@ -6,11 +6,13 @@ import pytest
 
 from doubles.http import Reply
 from doubles.langfuse import LangfuseServer, decode_spans, route
-from doubles.shop import evaluate, golden, session_for
+from doubles.shop import evaluate, golden
 from ragmeter.config.profile import load_profile
+from ragmeter.evaluation.follow_up import send_traces
+from ragmeter.models.runs import Outcome
 from ragmeter.store.store import Store
 from ragmeter.tracing import sender
-from ragmeter.tracing.export import Exporter, send_traces
+from ragmeter.tracing.export import Exporter
 from ragmeter.tracing.sender import Outbox
 
 # With one metric that needs no judge, a row has 6 spans and 2 scores, and the run has a mean.
@@ -29,12 +31,13 @@ def sync(ragmeter, profile):
     return lambda *more: ragmeter("sync", "--profile", profile, "--json", *more)
 
 
-def run_and_send(profile):
+def send(profile, run):
     """What the run said about its traces."""
-    with session_for(profile) as session:
-        session.evaluate()
-        send_traces(session)
-        return " ".join(session.notices())
+    return " ".join(send_traces(load_profile(profile), Store(), Outcome(run=run)).notices)
+
+
+def run_and_send(profile):
+    return send(profile, evaluate(profile))
 
 
 def on_posts(reply):
@@ -62,12 +65,10 @@ def test_a_last_array_of_one_score_is_not_taken_for_a_bad_score(profile, langfus
 
 def test_a_refusing_server_loses_nothing(profile, langfuse, sync):
     refusals = [Reply({"message": "no"}, status) for status in (400, 401, 404, 429, 500, 503)]
-    with session_for(profile) as session:
-        session.evaluate()
-        for reply in (*refusals, Reply("<html>Sign in</html>"), Reply("", 307, {"location": "/elsewhere"})):
-            langfuse.fault = on_posts(reply)
-            send_traces(session)
-            assert f"Pending for Langfuse: {ROWS} traces" in session.remarks.pop()
+    run = evaluate(profile)
+    for reply in (*refusals, Reply("<html>Sign in</html>"), Reply("", 307, {"location": "/elsewhere"})):
+        langfuse.fault = on_posts(reply)
+        assert f"Pending for Langfuse: {ROWS} traces" in send(profile, run)
     langfuse.fault = lambda request: None
     assert sync().code == 0
     assert langfuse.copies == {1: ITEMS}

@@ -90,13 +90,13 @@ def score(
     """Score recorded answers, without Prefect. With no profile, the embedded judge does it."""
     from ragmeter.config.profile import amend, load_profile
     from ragmeter.dataset.writing import check_destination, write_table
+    from ragmeter.evaluation.follow_up import load_spool, send_traces
     from ragmeter.evaluation.plan import plan_run
-    from ragmeter.evaluation.runs import Session
+    from ragmeter.evaluation.runs import evaluate, prepare_run
     from ragmeter.models.runs import Outcome
     from ragmeter.report.export import row_records
     from ragmeter.report.junit import write_junit
     from ragmeter.store.store import Store
-    from ragmeter.tracing.export import send_traces
 
     thresholds = pairs(threshold, "--threshold")
     settings = amend(load_profile(profile), sut=None, reading=reading(column, sheet), thresholds=thresholds)
@@ -109,18 +109,18 @@ def score(
             raise InputError(f"--out would replace {file}, which is being scored. Name another file.")
     if settings.langfuse:
         settings.langfuse.credentials()
-    with showing_progress(), Session(plan, Store(), kind="score") as session:
-        session.evaluate()
-        send_traces(session)
-        outcome = Outcome(run=session.run, notices=session.notices())
+    store = Store()
+    with showing_progress():
+        scored, rows = evaluate(prepare_run(plan, store, kind="score"))
+        outcome = load_spool(store, send_traces(settings, store, Outcome(run=scored)))
     if as_json:
-        print_run_json(outcome.run, session.rows)
+        print_run_json(outcome.run, rows)
     else:
         print_run(outcome.run)
     if out:
-        write_table(out, row_records(outcome.run, session.rows))
+        write_table(out, row_records(outcome.run, rows))
     if junit:
-        write_junit(junit, outcome.run, session.rows, settings.thresholds)
+        write_junit(junit, outcome.run, rows, settings.thresholds)
         if outcome.run.summary and not outcome.run.summary.thresholds:
             warn("No threshold is set, so the JUnit file tests coverage alone. Add --threshold METRIC=VALUE.")
     for notice in outcome.notices:

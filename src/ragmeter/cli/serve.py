@@ -96,7 +96,7 @@ def trigger(
     from prefect import get_client
     from prefect.utilities.urls import url_for
 
-    from ragmeter.automation.states import VERDICT_WORDS, rebuild_exit_code
+    from ragmeter.automation.states import VERDICT_STATES, rebuild_exit_code
     from ragmeter.server.connection import lasting_server
     from ragmeter.server.trigger import announce_rebuild, wait_for_end
 
@@ -118,7 +118,7 @@ def trigger(
                 "flow_run_id": rebuild.flow_run_id,
                 "url": url,
                 "state": rebuild.state,
-                "verdict": {str(word): verdict for verdict, word in VERDICT_WORDS.items()}.get(rebuild.state),
+                "verdict": {str(word): verdict for verdict, word in VERDICT_STATES.items()}.get(rebuild.state),
                 "message": rebuild.message,
                 "run_id": rebuild.run_id,
             }

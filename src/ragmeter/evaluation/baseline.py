@@ -16,13 +16,13 @@ from ragmeter.comparison.compare import only_primary
 from ragmeter.comparison.pairing import match_questions
 from ragmeter.comparison.sides import Attempt, Side, load_side
 from ragmeter.config.profile import Profile, amend, load_profile
-from ragmeter.config.sections import GateSettings
 from ragmeter.dataset.cases import Dataset
 from ragmeter.errors import InputError
-from ragmeter.evaluation.clients import check_reachable, open_system
-from ragmeter.evaluation.plan import Plan, describe, plan_run
+from ragmeter.evaluation.clients import check_reachable
+from ragmeter.evaluation.plan import Plan, plan_run, planned_provenance
+from ragmeter.evaluation.runs import evaluate, prepare_run
 from ragmeter.metrics.overall import OVERALL
-from ragmeter.models.runs import Options, Provenance, Run
+from ragmeter.models.runs import Options, Run
 from ragmeter.store.rows import read_rows
 from ragmeter.store.runs import pinned_baseline
 from ragmeter.store.store import Store
@@ -35,9 +35,9 @@ def prepare_baseline(name: str, plan: Plan, store: Store, *, judge_again: bool =
     Returns a name for `Options.baseline` that still means the same once the run is the latest.
     """
     base = load_side(name, store, plan.profile)
-    planned = planned_provenance(plan, store)
+    planned = planned_provenance(plan, store.home)
     require_gate_metrics(plan)
-    asked = Side("", (), frozenset(), tuple(Attempt(case, False, {}) for case, _ in plan.questions))
+    asked = Side("", (), frozenset(), tuple(Attempt(case, False, {}) for case in plan.cases))
     if not match_questions(base, asked)[0]:
         raise InputError(f"The baseline {base.name} shares no question with {plan.dataset.name}. Choose another.")
     _require_a_primary(plan, base)
@@ -68,17 +68,13 @@ def require_gate_metrics(plan: Plan) -> None:
             raise InputError(f"[gate] names `{name}`, which this run does not score. {suggestion(name, scored)}")
 
 
-def baseline_for(plan: Plan, store: Store) -> str | None:
+def baseline_for(profile: Profile, options: Options, store: Store) -> str | None:
     """The baseline that was asked for, or else the pinned one."""
-    if plan.options.baseline:
-        return plan.options.baseline
+    if options.baseline:
+        return options.baseline
     with store.reading() as db:
-        pinned = pinned_baseline(db, plan.profile.name)
+        pinned = pinned_baseline(db, profile.name)
     return pinned.run_id if pinned else None
-
-
-def gate_settings(plan: Plan) -> GateSettings:
-    return plan.profile.gate.model_copy(update={"policy": plan.options.policy or plan.profile.gate.policy})
 
 
 def judged_alike(sides: Sequence[Side], profile: Profile, store: Store) -> list[Side]:
@@ -89,7 +85,7 @@ def judged_alike(sides: Sequence[Side], profile: Profile, store: Store) -> list[
             return side
         metrics = tuple(name for name in side.metrics if not profile.unknown_metric([name]))
         plan = plan_run(profile, Options(metrics=metrics), Dataset(side.name, (), (), {}, ()))
-        if not measured_otherwise(side.run, planned_provenance(plan, store)):
+        if not measured_otherwise(side.run, planned_provenance(plan, store.home)):
             return side
         again = load_side(rejudge(side.run, profile, store, metrics).run_id, store)
         return replace(again, notes=(f"The answers of {side.name} were judged again, as run {again.name}.",))
@@ -97,20 +93,8 @@ def judged_alike(sides: Sequence[Side], profile: Profile, store: Store) -> list[
     return [judged(side) for side in sides]
 
 
-def planned_provenance(plan: Plan, store: Store) -> Provenance:
-    """What a run of this plan would record. Nothing is called or loaded."""
-    from ragmeter.judge.canary import current_epoch
-    from ragmeter.judge.client import open_judge
-
-    profile = plan.profile
-    client = open_judge(profile.judge, profile.embeddings, cache=None, epoch=current_epoch(store.home, profile.judge))
-    return describe(plan, client.identity, {}, None)
-
-
 def rejudge(run: Run, profile: Profile, store: Store, metrics: tuple[str, ...] = ()) -> Run:
     """Scores a run's stored answers as the profile says, and stores that as a new run."""
-    from ragmeter.evaluation.runs import Session
-
     with store.reading() as db:
         rows = read_rows(db, run.run_id)
     cases = tuple(row.case.model_copy(update={"recorded": row.answer}) for row in rows)
@@ -119,11 +103,10 @@ def rejudge(run: Run, profile: Profile, store: Store, metrics: tuple[str, ...] =
     was = run.provenance.options
     options = Options(metrics=metrics, index_version=was.index_version, index_facts=was.index_facts)
     plan = plan_run(profile.model_copy(update={"sut": None}), options, dataset)
-    session = Session(plan, store, kind="score")
+    prepared = prepare_run(plan, store, kind="score")
     # It is dated by its answers. Otherwise an old baseline would become `latest`, and be taken for the candidate.
-    session.run = session.run.model_copy(update={"started_at": run.started_at + timedelta(microseconds=1)})
-    with session:
-        return session.evaluate()
+    dated = prepared.run.model_copy(update={"started_at": run.started_at + timedelta(microseconds=1)})
+    return evaluate(replace(prepared, run=dated)).run
 
 
 def plan_systems(profiles: Sequence[Path], options: Options, rule: dict[str, str], store: Store) -> Options:
@@ -133,14 +116,14 @@ def plan_systems(profiles: Sequence[Path], options: Options, rule: dict[str, str
     first = amend(load_profile(profiles[0]), gate=rule)
     options = options.model_copy(update={"dataset": options.dataset or (first.dataset and str(first.dataset))})
     plans = [plan_run(load_profile(path), options) for path in profiles]
-    base = planned_provenance(plans[0], store)
+    base = planned_provenance(plans[0], store.home)
     for path, plan in zip(profiles, plans, strict=True):
         if plan.profile.sut is None:
             raise InputError(f"{path} has no [sut] to ask. Score recorded answers with `score`, and compare the runs.")
         require_gate_metrics(replace(plan, profile=first))
-        planned = planned_provenance(plan, store)
+        planned = planned_provenance(plan, store.home)
         if how := mismatch(base, planned, [name for name in planned.metrics if name in base.metrics]):
             raise InputError(f"{path} scores with {how} than {profiles[0]}. Let them differ only in [sut].")
     for plan in plans:
-        check_reachable(plan, open_system(plan))
+        check_reachable(plan)
     return options

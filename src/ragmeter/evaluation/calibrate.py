@@ -12,7 +12,7 @@ from ragmeter.config.profile import Profile
 from ragmeter.dataset.cases import Dataset
 from ragmeter.errors import InputError
 from ragmeter.evaluation.plan import Plan, plan_run
-from ragmeter.evaluation.runs import Session
+from ragmeter.evaluation.runs import evaluate, prepare_run
 from ragmeter.models.calibration import EXIT_CODES, Calibration, CalibrationReport, JudgeReport, MetricAgreement
 from ragmeter.models.rows import Case
 from ragmeter.models.runs import Options
@@ -91,8 +91,7 @@ def _names(plan: Plan) -> list[str]:
 
 
 def _judge(plan: Plan, store: Store, *, cache: bool) -> Judged:
-    with Session(plan, store, kind="score", save=False, cache=cache) as session:
-        return Judged(session.evaluate(), session.rows)
+    return Judged(*evaluate(prepare_run(plan, store, kind="score", save=False, cache=cache)))
 
 
 def _as_stored(subject: Subject) -> Judged:

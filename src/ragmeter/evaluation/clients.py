@@ -1,49 +1,149 @@
-"""Opens the system and the judge for a plan, and finds out early what is not there."""
+"""The clients of the system and of the judge, with their limits, the cache and the journal.
+
+They are opened from a run's settings, so any process can have its own. No stage needs another's clients.
+"""
 
 import socket
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
+from typing import TYPE_CHECKING, Self, TypeVar
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
-from pydantic import JsonValue
+from anyio.from_thread import start_blocking_portal
 
 from ragmeter.config.profile import Profile
-from ragmeter.drift.probes import Probed, probe_index
 from ragmeter.errors import CannotMeasure, missing_extra
-from ragmeter.evaluation.plan import Plan
-from ragmeter.judge.interface import Model
+from ragmeter.evaluation.plan import Plan, RunConfig, index_facts
+from ragmeter.judge.cache import CACHE_FILE, Cache, MemoryCache
+from ragmeter.judge.client import JudgeClient
+from ragmeter.judge.evidence import Failures
+from ragmeter.store.unfinished import Journal, Workspace
 from ragmeter.sut.client import Sut, open_sut
+from ragmeter.utils.concurrency import Stop, WorkQueue, lasting_loop
 
-CACHE_FILE = "judge-cache.sqlite"
+if TYPE_CHECKING:
+    from ragmeter.tracing.capture import Capture
+
+T = TypeVar("T")
+# From the settings, the cache, and what earlier attempts at the run have spent.
+JudgeOpener = Callable[[RunConfig, Cache, float], JudgeClient]
+
 _CONNECT_TIMEOUT = 10
+# Rows of one metric in progress. Enough to fill the judge's slots while some of them wait for embeddings.
+_ROWS_PER_SLOT = 8
+_LEAST_ROWS = 32
 
 
-def index_facts(plan: Plan, probed: dict[str, JsonValue] | None = None) -> dict[str, JsonValue]:
-    """What the run was told outranks what a probe found, and that outranks the profile, which may be stale."""
-    options = plan.options
-    version = {"index_version": options.index_version} if options.index_version else {}
-    return plan.profile.index.facts | (probed or {}) | options.index_facts | version
+def open_local_judge(config: RunConfig, cache: Cache, spent: float) -> JudgeClient:
+    judge = JudgeClient(config.profile.judge, config.profile.embeddings, cache, epoch=config.epoch, spent=spent)
+    if config.models:
+        judge.prepare(config.models)
+    return judge
 
 
-def ask_index(plan: Plan) -> Probed:
-    expected = {document for case, _ in plan.questions for document in case.expected_ids}
-    return probe_index(plan.profile.index, expected, index_facts(plan))
+class Clients:
+    """Making them checks the secrets and loads local models. Inside `with`, any thread may `call` a stage."""
+
+    def __init__(self, config: RunConfig, open_judge: JudgeOpener = open_local_judge) -> None:
+        profile = config.profile
+        self.journal = Journal(Workspace(config.home, config.run_id).journal if config.save else None)
+        self.sut = open_sut(profile.sut, config.index_facts) if profile.sut else None
+        if self.sut:
+            self.sut.control = config.answered_case
+        cache = Cache(config.home / CACHE_FILE) if config.cache else MemoryCache()
+        self.judge = open_judge(config, cache, self.journal.spent())
+        # The cache keeps no failures, so without these each metric would pay for a failing request again.
+        self.judge_failures: dict[object, Failures] = defaultdict(dict)
+        self.capture = _open_capture(profile)
+
+        self.stop = Stop()
+        width = max(_LEAST_ROWS, _ROWS_PER_SLOT * getattr(profile.judge, "concurrency", 1), self.judge.rows_at_once)
+        self.asking = WorkQueue(2 * profile.sut.concurrency if profile.sut else 1, self.stop)
+        self.judging = {name: WorkQueue(width, self.stop) for name in config.metrics}
+        self.diagnosing = WorkQueue(width, self.stop)
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            self._loop = stack.enter_context(start_blocking_portal())
+            stack.callback(self._loop.call, self._loop.stop, True)
+            # A loop of its own, so that the work of judging does not count as the system's latency.
+            is_function = self.sut is not None and self.sut.url is None
+            self.sut_loop = lasting_loop("system") if is_function else stack.enter_context(start_blocking_portal())
+            stack.callback(self.sut_loop.call, self._close_sut)
+            stack.callback(self._loop.call, self._close_judge)
+            self._open = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Cancels what still runs, which releases the threads that wait for it."""
+        self.stop.set(CannotMeasure("The run has ended."))
+        self._open.close()
+
+    def call(self, stage: Callable[..., Awaitable[T]], *inputs: object) -> T:
+        """Runs `stage(clients, *inputs)` on the one event loop that all callers share, and waits for it."""
+        self.stop.check()
+        return self._loop.call(stage, self, *inputs)
+
+    async def _close_sut(self) -> None:
+        # In this order, or a request that lost its connection would be journalled as the system's failure.
+        await self.asking.cancel()
+        if self.sut:
+            await self.sut.aclose()
+
+    async def _close_judge(self) -> None:
+        for queue in (*self.judging.values(), self.diagnosing):
+            await queue.cancel()
+        await self.judge.aclose()
+
+
+def _open_capture(profile: Profile) -> "Capture | None":
+    if not (profile.sut and profile.langfuse and profile.langfuse.capture):
+        return None
+    from ragmeter.tracing.capture import Capture
+
+    return Capture(profile.langfuse, profile.langfuse.capture)
+
+
+# By attempt. None marks one that was cut short, whose late tasks must not open clients of their own and go on paying.
+_shared: dict[str, Clients | None] = {}
+
+
+@contextmanager
+def sharing_clients(config: RunConfig, open_judge: JudgeOpener = open_local_judge) -> Iterator[Clients]:
+    """Keeps one set of clients open for all of a run's stages in this process, so that its limits hold across them."""
+    with Clients(config, open_judge) as clients:
+        _shared[config.attempt_id] = clients
+        try:
+            yield clients
+        finally:
+            _shared[config.attempt_id] = None
+    del _shared[config.attempt_id]
+
+
+def call_stage(config: RunConfig, open_judge: JudgeOpener, stage: Callable[..., Awaitable[T]], *inputs: object) -> T:
+    """With the clients that this process shares or, as in another process, with clients opened for this call."""
+    if config.attempt_id not in _shared:
+        with Clients(config, open_judge) as own:
+            return own.call(stage, *inputs)
+    if (clients := _shared.get(config.attempt_id)) is None:
+        raise CannotMeasure("The run has ended.")
+    return clients.call(stage, *inputs)
 
 
 def open_system(plan: Plan) -> Sut | None:
     return open_sut(plan.profile.sut, index_facts(plan)) if plan.profile.sut else None
 
 
-def needed_models(plan: Plan) -> set[Model]:
-    return {model for metric in plan.metrics if metric.name not in plan.optional_metrics for model in metric.models}
-
-
-def check_reachable(plan: Plan, sut: Sut | None) -> None:
-    if sut:
+def check_reachable(plan: Plan) -> None:
+    """Finds out early what is not there: a secret of the system, or a server."""
+    if sut := open_system(plan):
         require_listening(sut.url, "the system under test", "sut.base_url")
-    if "judge" in needed_models(plan):
+    if "judge" in plan.models:
         require_listening(getattr(plan.profile.judge, "base_url", None), "the judge", "judge.base_url")
-    if "embeddings" in needed_models(plan):
+    if "embeddings" in plan.models:
         require_listening(plan.profile.embeddings.base_url, "the embeddings", "embeddings.base_url")
 
 

@@ -1,66 +1,129 @@
-"""What follows a monitored run: the canary, the look for drift, and their record."""
+"""What follows a stored run: the judge canary, the drift check, the comparison and the traces.
+
+Each step takes the outcome so far and returns a new one. It reads the run from the store, and can be taken twice.
+"""
 
 import secrets
-from contextlib import closing
+import time
+from contextlib import aclosing, closing
 
+from anyio.from_thread import start_blocking_portal
+
+from ragmeter.comparison.compare import compare_and_store
+from ragmeter.comparison.sides import load_side
+from ragmeter.config.profile import Profile
 from ragmeter.drift.detection import drift_in_store
-from ragmeter.errors import RagmeterError
-from ragmeter.evaluation.clients import CACHE_FILE
-from ragmeter.evaluation.runs import Session
+from ragmeter.errors import InputError, RagmeterError
+from ragmeter.evaluation.baseline import baseline_for
+from ragmeter.evaluation.summary import total_usage
 from ragmeter.judge.budget import Budget
-from ragmeter.judge.cache import Cache
-from ragmeter.judge.canary import current_epoch, run_canary
+from ragmeter.judge.cache import CACHE_FILE, Cache
+from ragmeter.judge.canary import current_epoch, draw_sample, run_canary
 from ragmeter.judge.client import bare_judges
-from ragmeter.judge.interface import listening
-from ragmeter.models.drift import CanaryResult, DriftReport
+from ragmeter.judge.interface import AskSupport, listening
+from ragmeter.models.drift import CanaryResult
 from ragmeter.models.rows import Call
-from ragmeter.store.drift import drift_changes
-from ragmeter.store.spool import Change
+from ragmeter.models.runs import Outcome, Run
+from ragmeter.store.deliveries import undelivered_runs
+from ragmeter.store.drift import drift_changes, has_monitoring_record, monitoring_changes
+from ragmeter.store.rows import each_row, run_call_changes
+from ragmeter.store.runs import run_changes
+from ragmeter.store.store import Store
 
 _CACHE_ID = "cache-id"
+# A run's end may be held up for 10 s. The rest is for recording what was sent.
+SECONDS_TO_SEND = 8.5
 
 
-def check_judge(session: Session) -> str | None:
-    """Runs the canary for a completed run. If that cannot be done, the run stands, and this says why."""
-    result, problem = None, None
+def check_judge(profile: Profile, store: Store, outcome: Outcome) -> Outcome:
+    """Runs the canary, once for a run. If that cannot be done, the run stands, and a notice says why."""
+    run, result = outcome.run, None
+    assert run.summary is not None  # the run is completed
+    with store.reading() as db:
+        if has_monitoring_record(db, run.run_id):
+            return outcome.model_copy()
     calls: list[Call] = []
     try:
         with listening(lambda call: calls.append(call.model_copy(update={"primitive": "canary"}))):
-            result = session.loop.run(_canary(session))
+            result = _canary(profile, store, run)
     except RagmeterError as error:
-        problem = f"The judge canary could not run. {error}"
-    session.add_usage(calls)
-    key = {"run_id": session.run.run_id}
-    record = key | {"cache_id": _cache_id(session), "canary": result.model_dump() if result else None}
-    session.store.write([Change("monitoring", [record], key)])
-    return problem
+        outcome = outcome.with_notices(f"The judge canary could not run. {error}")
+    summary = run.summary.model_copy(update={"usage": run.summary.usage + total_usage(calls)})
+    run = run.model_copy(update={"summary": summary})
+    # One write, so that no kill can leave the calls counted and the canary still to do.
+    monitoring = monitoring_changes(run.run_id, _cache_id(profile, store), result)
+    store.write([*run_call_changes(run.run_id, calls), *run_changes(run), *monitoring])
+    return outcome.model_copy(update={"run": run})
 
 
-async def _canary(session: Session) -> CanaryResult | None:
-    profile, rows, home = session.plan.profile, session.rows, session.store.home
-    if not (profile.drift.canary and any(row.verdicts for row in rows)):
+def _canary(profile: Profile, store: Store, run: Run) -> CanaryResult | None:
+    size, home = profile.drift.canary, store.home
+    if not (size and run.summary and any(row.verdicts for row in each_row(store, run.run_id))):
         return None
-    spent = sum(call.cost or 0 for row in rows for call in row.calls)
-    judge = bare_judges(profile.judge, budget=Budget(getattr(profile.judge, "max_cost", None), spent))[0]
-    try:
-        return await run_canary(judge, current_epoch(home, profile.judge), rows, profile.drift.canary, home)
-    finally:
-        await judge.aclose()
+    budget = Budget(getattr(profile.judge, "max_cost", None), sum(usage.cost or 0 for usage in run.summary.usage))
+
+    async def ask(sample: list[AskSupport]) -> CanaryResult | None:
+        async with aclosing(bare_judges(profile.judge, budget=budget)[0]) as judge:
+            return await run_canary(judge, current_epoch(home, profile.judge), sample, size, home)
+
+    with start_blocking_portal() as loop:
+        return loop.call(ask, draw_sample(each_row(store, run.run_id), size))
 
 
-def _cache_id(session: Session) -> str | None:
+def _cache_id(profile: Profile, store: Store) -> str | None:
     """A cache freezes an LLM's noise, so a new one moves the level. The embedded judge has no noise to freeze."""
-    if session.plan.profile.judge.kind == "embedded":
+    if profile.judge.kind == "embedded":
         return None
-    with closing(Cache(session.store.home / CACHE_FILE)) as cache:
+    with closing(Cache(store.home / CACHE_FILE)) as cache:
         if (known := cache.get(_CACHE_ID)) is None:
             cache.put(_CACHE_ID, known := secrets.token_hex(6).encode())
         return known.decode()
 
 
-def watch(session: Session) -> DriftReport:
-    """Tests the series that ends with this run, and stores what was found."""
-    report = drift_in_store(session.store, session.plan.profile)
-    session.store.write(drift_changes(session.run.run_id, report))
-    session.store.load()
-    return report
+def detect_drift(profile: Profile, store: Store, outcome: Outcome) -> Outcome:
+    """Tests the profile's series, and stores what was found with this run."""
+    report = drift_in_store(store, profile)
+    store.write(drift_changes(outcome.run.run_id, report))
+    store.load()
+    return outcome.model_copy(update={"drift": report})
+
+
+def compare_with_baseline(profile: Profile, store: Store, outcome: Outcome) -> Outcome:
+    options = outcome.run.provenance.options
+    if (baseline := baseline_for(profile, options, store)) is None:
+        return outcome.model_copy()
+    gate = profile.gate.model_copy(update={"policy": options.policy or profile.gate.policy})
+    try:
+        sides = [load_side(name, store, profile) for name in (baseline, outcome.run.run_id)]
+        [comparison] = compare_and_store(sides, gate, profile, store)
+    except InputError as error:
+        if options.baseline:
+            raise
+        # Nobody asked for this comparison, so the run does not fail for want of it.
+        return outcome.with_notices(f"Not compared with the pinned baseline. {error}")
+    return outcome.model_copy(update={"comparison": comparison})
+
+
+def send_traces(profile: Profile, store: Store, outcome: Outcome) -> Outcome:
+    """Sends the run to Langfuse, with whatever earlier runs left. What is still pending becomes a notice."""
+    if profile.langfuse is None:
+        return outcome
+    deadline = time.monotonic() + SECONDS_TO_SEND
+    from ragmeter.tracing.export import Exporter, notices  # loads Langfuse's SDK
+
+    try:
+        exporter = Exporter(store, profile.langfuse, deadline)
+        with store.reading() as db:
+            runs = undelivered_runs(db, profile.name)
+        outcome = outcome.with_notices(*notices(exporter.deliver(runs)))
+    except RagmeterError as error:
+        return outcome.with_notices(f"Traces are pending for Langfuse. {error} Then `ragmeter sync` sends them.")
+    return outcome.model_copy(update={"run": exporter.linked.get(outcome.run.run_id, outcome.run)})
+
+
+def load_spool(store: Store, outcome: Outcome) -> Outcome:
+    """Adds a notice if the results cannot be moved into the database yet."""
+    if store.has_waiting_results() and not store.load():
+        held = f"{store.path} is held by another program. The results wait in the spool, and load later."
+        return outcome.with_notices(held)
+    return outcome

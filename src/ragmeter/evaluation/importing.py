@@ -13,8 +13,7 @@ from ragmeter.config.profile import Profile
 from ragmeter.dataset.cases import Dataset
 from ragmeter.dataset.results import Results
 from ragmeter.dataset.series import Series
-from ragmeter.evaluation.baseline import planned_provenance
-from ragmeter.evaluation.plan import plan_run
+from ragmeter.evaluation.plan import plan_run, planned_provenance
 from ragmeter.evaluation.summary import summarise
 from ragmeter.metrics.diagnosis import diagnose
 from ragmeter.models.rows import Answer, Row
@@ -97,7 +96,7 @@ class Importer:
             return found
         known = tuple(metric for metric in metrics if not self.profile.unknown_metric([metric]))
         plan = plan_run(self.profile, Options(metrics=known), Dataset(name, (), (), {}, ()))
-        planned = planned_provenance(plan, self.store)
+        planned = planned_provenance(plan, self.store.home)
         vouched = {metric: planned.metrics.get(metric, versions[metric]) for metric in metrics}
         return found.model_copy(update={"judge": planned.judge, "formulas": planned.formulas, "metrics": vouched})
 

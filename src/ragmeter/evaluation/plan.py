@@ -2,14 +2,21 @@
 
 import subprocess
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple
+from uuid import uuid4
 
 from pydantic import JsonValue
 
 from ragmeter.config.profile import Profile
 from ragmeter.dataset.cases import Dataset, load_dataset
 from ragmeter.errors import InputError
+from ragmeter.judge.canary import current_epoch
+from ragmeter.judge.client import open_judge
+from ragmeter.judge.interface import Model
 from ragmeter.metrics.abstention import ABSTENTION
 from ragmeter.metrics.catalog import DEFAULT_METRICS, built_in
 from ragmeter.metrics.context_precision import CONTEXT_PRECISION
@@ -19,10 +26,23 @@ from ragmeter.metrics.overall import OVERALL, OVERALL_VERSION
 from ragmeter.metrics.rephrase_fidelity import REPHRASE_FIDELITY
 from ragmeter.models.rows import Answer, Case
 from ragmeter.models.runs import MetricVersion, Options, Provenance
+from ragmeter.store.unfinished import RowKey
 from ragmeter.tracing.datasets import golden_source
 from ragmeter.utils.text import digest, suggestion
 
 _RETRIEVAL = {"retrieved_contexts", "retrieved_ids", "rephrased_query"}
+
+
+class Question(NamedTuple):
+    """One case, to be asked once. It becomes one row."""
+
+    position: int  # in the run, from 0
+    case: Case
+    repeat: int
+
+    @property
+    def key(self) -> RowKey:
+        return self.case.id, self.repeat
 
 
 @dataclass(frozen=True)
@@ -30,17 +50,80 @@ class Plan:
     profile: Profile
     options: Options
     dataset: Dataset
-    questions: tuple[tuple[Case, int], ...]  # a case and its repeat for each row
+    questions: tuple[Question, ...]
     metrics: tuple[Metric, ...]
     # Computed unasked, and dropped from a run in which they never apply.
     optional_metrics: frozenset[str]
     retrieval_only: bool = False  # the file has no answers, which is not the same as empty ones
 
+    @property
+    def cases(self) -> list[Case]:
+        """One for each row."""
+        return [question.case for question in self.questions]
+
+    @property
+    def models(self) -> frozenset[Model]:
+        """Those that must be loaded or reachable."""
+        asked_for = (metric for metric in self.metrics if metric.name not in self.optional_metrics)
+        return frozenset(model for metric in asked_for for model in metric.models)
+
     def notes(self) -> list[str]:
-        wanted = {*self.profile.thresholds, *(name for case, _ in self.questions for name in case.thresholds)}
+        wanted = {*self.profile.thresholds, *(name for case in self.cases for name in case.thresholds)}
         unchecked = sorted(wanted - {OVERALL, *(metric.name for metric in self.metrics)})
         left_out = [f"Thresholds were not checked for {', '.join(unchecked)}, which this run leaves out."]
         return [*self.dataset.notes, *(left_out if unchecked else ())]
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    """All that a stage needs beside its batch. Unlike a plan it has no golden set and no code, so it can be pickled."""
+
+    run_id: str
+    attempt_id: str  # new with each resume
+    profile: Profile
+    home: Path
+    metrics: tuple[str, ...]
+    optional_metrics: frozenset[str]
+    models: frozenset[Model]
+    retrieval_only: bool
+    row_count: int
+    index_facts: dict[str, JsonValue]
+    epoch: int  # of the judge
+    save: bool
+    cache: bool
+    answered_case: Case | None  # by an earlier attempt. A resume tries it to tell an outage from a hard question
+
+    def metric(self, name: str) -> Metric:
+        return _metric(self.profile, name)
+
+
+def configure(
+    plan: Plan, home: Path, run_id: str, *, save: bool = True, cache: bool = True, answered: Collection[str] = ()
+) -> RunConfig:
+    """`answered` holds the ids of the cases that the system has answered in earlier attempts."""
+    return RunConfig(
+        run_id=run_id,
+        attempt_id=uuid4().hex,
+        profile=plan.profile,
+        home=home,
+        metrics=tuple(metric.name for metric in plan.metrics),
+        optional_metrics=plan.optional_metrics,
+        models=plan.models,
+        retrieval_only=plan.retrieval_only,
+        row_count=len(plan.questions),
+        index_facts=index_facts(plan),
+        epoch=current_epoch(home, plan.profile.judge),
+        save=save,
+        cache=cache,
+        answered_case=next((case for case in plan.cases if case.id in answered), None),
+    )
+
+
+def index_facts(plan: Plan, probed: dict[str, JsonValue] | None = None) -> dict[str, JsonValue]:
+    """What the run was told outranks what a probe found, and that outranks the profile, which may be stale."""
+    options = plan.options
+    version = {"index_version": options.index_version} if options.index_version else {}
+    return plan.profile.index.facts | (probed or {}) | options.index_facts | version
 
 
 def plan_run(profile: Profile, options: Options, dataset: Dataset | None = None) -> Plan:
@@ -52,16 +135,21 @@ def plan_run(profile: Profile, options: Options, dataset: Dataset | None = None)
     cases = _select(dataset, options)
     asked = _metrics_asked_for(profile, options, cases)
     optional = [] if REPHRASE_FIDELITY.name in asked else [REPHRASE_FIDELITY.name]
-    metrics = tuple(built_in(name) or custom_metric(name, profile.custom[name]) for name in asked + optional)
+    metrics = tuple(_metric(profile, name) for name in asked + optional)
     retrieval_only = profile.sut is None and any(case.recorded is None for case in cases)
     if retrieval_only:
         cases = _with_recorded_retrieval(dataset, cases, metrics)
     seen: Counter[str] = Counter()
     questions = []
-    for case in cases * (profile.repeats if profile.sut else 1):
-        questions.append((case.model_copy(update={"recorded": None}) if profile.sut else case, seen[case.id]))
+    for position, case in enumerate(cases * (profile.repeats if profile.sut else 1)):
+        to_ask = case.model_copy(update={"recorded": None}) if profile.sut else case
+        questions.append(Question(position, to_ask, seen[case.id]))
         seen[case.id] += 1
     return Plan(profile, options, dataset, tuple(questions), metrics, frozenset(optional), retrieval_only)
+
+
+def _metric(profile: Profile, name: str) -> Metric:
+    return built_in(name) or custom_metric(name, profile.custom[name])
 
 
 def _with_recorded_retrieval(dataset: Dataset, cases: list[Case], metrics: tuple[Metric, ...]) -> list[Case]:
@@ -119,9 +207,10 @@ def _metrics_asked_for(profile: Profile, options: Options, cases: list[Case]) ->
     return [name for name in dict.fromkeys(names) if name != OVERALL]
 
 
-def describe(
-    plan: Plan, judge: dict[str, JsonValue], index: dict[str, JsonValue], flow_run_id: str | None
-) -> Provenance:
+def planned_provenance(plan: Plan, home: Path) -> Provenance:
+    """What a run of this plan would record about how it measures. Nothing is called or loaded."""
+    profile = plan.profile
+    judge = open_judge(profile.judge, profile.embeddings, cache=None, epoch=current_epoch(home, profile.judge))
     metrics = {
         metric.name: MetricVersion(version=metric.version, lower_is_better=metric.lower_is_better)
         for metric in plan.metrics
@@ -134,10 +223,8 @@ def describe(
         options=plan.options,
         git_commit=_git_commit(),
         profile=plan.profile.model_dump(mode="json"),
-        judge=judge,
+        judge=judge.identity,
         formulas=plan.profile.scoring.formulas(),
-        index=index,
-        flow_run_id=flow_run_id,
     )
 
 

@@ -8,7 +8,7 @@ from ragmeter.evaluation.plan import Plan, plan_run
 from ragmeter.models.runs import Options, Run
 from ragmeter.store.runs import list_runs
 from ragmeter.store.store import Store
-from ragmeter.store.unfinished import Journal
+from ragmeter.store.unfinished import Journal, Workspace
 from ragmeter.sut.settings import shaping_answers
 
 
@@ -16,7 +16,9 @@ def unfinished_run(store: Store, profile: Profile, label: str | None) -> Run:
     with store.reading() as db:
         runs = list_runs(db, profile=profile.name)
     for run in runs:
-        if run.kind == "run" and run.status in ("stopped", "interrupted") and label in (None, run.label):
+        # A completed run whose folder is still there was cut short after it was stored.
+        cut_short = run.status == "completed" and Workspace(store.home, run.run_id).is_abandoned()
+        if run.kind == "run" and (cut_short or run.status in ("stopped", "interrupted")) and label in (None, run.label):
             return run
     which = f"`{profile.name}`" + (f" with the label `{label}`" if label else "")
     raise InputError(f"There is no stopped or interrupted run of {which} in {store.home}. Run without --resume.")

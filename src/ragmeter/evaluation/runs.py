@@ -1,197 +1,183 @@
-"""One attempt at a run: its services, its journal and its record in the store. Any thread may call it."""
+"""A run from its start to its record in the store: prepare, aggregate, store. The stages come in between."""
 
-import math
 import secrets
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import partial
-from types import TracebackType
-from typing import Literal, Self
+from typing import Literal, NamedTuple
 
 from ragmeter.calibration.status import with_judge_notes
-from ragmeter.errors import RagmeterError
-from ragmeter.evaluation.clients import CACHE_FILE, ask_index, check_reachable, index_facts, needed_models, open_system
-from ragmeter.evaluation.plan import Plan, describe
+from ragmeter.config.profile import Profile
+from ragmeter.drift.probes import probe_index
+from ragmeter.errors import InputError, RagmeterError
+from ragmeter.evaluation.clients import Clients, check_reachable
+from ragmeter.evaluation.plan import Plan, RunConfig, configure, index_facts, planned_provenance
 from ragmeter.evaluation.resume import refuse_if_changed
-from ragmeter.evaluation.stages import Pipeline
-from ragmeter.evaluation.summary import summarise, total_usage
-from ragmeter.judge.canary import current_epoch
-from ragmeter.judge.client import JudgeClient, open_judge
-from ragmeter.metrics.metric import Metric
-from ragmeter.models.rows import Call, Row
-from ragmeter.models.runs import Run, Summary
-from ragmeter.store.rows import row_changes, row_removals, run_call_changes
+from ragmeter.evaluation.stages import Batch, Rows, run_stages, split_into_batches, steps_of
+from ragmeter.evaluation.summary import summarise
+from ragmeter.judge.client import merge_facts
+from ragmeter.models.rows import Row
+from ragmeter.models.runs import Run
+from ragmeter.store.rows import row_changes, row_removals
 from ragmeter.store.runs import run_changes
 from ragmeter.store.store import Store
 from ragmeter.store.unfinished import Journal, Workspace
-from ragmeter.utils.concurrency import LoopThread
+from ragmeter.utils.progress import counting
+from ragmeter.utils.text import count
 
-# Prefect's server spends about 50 ms of CPU on a task, so a run keeps to about this many at any size.
-_MOST_TASKS = 150
-_TASKS_BESIDE_METRICS = 3
-_SMALLEST_BATCH = 25
 _LARGE_BATCH = 100  # loaded at once: DuckDB keeps all that one connection loads in memory
 
 
-class Session:
-    """Making one checks that the run can start. Entering it starts the run, and leaving records how it ended.
+@dataclass(frozen=True)
+class PreparedRun:
+    """A run that can start. One that was stored already, and lacks only its follow-up, has no batches."""
 
-    With `save` off nothing is stored, and with `cache` off the judge's cache is neither read nor written.
-    """
+    config: RunConfig
+    run: Run
+    batches: tuple[Batch, ...] = ()
+    notes: tuple[str, ...] = ()
+    resumed: bool = False
 
-    def __init__(
-        self,
-        plan: Plan,
-        store: Store,
-        *,
-        kind: Literal["run", "score"] = "run",
-        resumed: Run | None = None,
-        save: bool = True,
-        cache: bool = True,
-        flow_run_id: str | None = None,
-        make_panel: Callable[..., JudgeClient] | None = None,
-    ) -> None:
-        self.plan = plan
-        self.store = store
-        self._save = save
-        self._resumed = resumed is not None
-        profile, options = plan.profile, plan.options
-        run_id = resumed.run_id if resumed else secrets.token_hex(6)
-        self._workspace = Workspace(store.home, run_id)
-        self._journal = Journal(self._workspace.journal if save else None)
-        if resumed:
-            refuse_if_changed(resumed, plan, self._journal)
-        self._sut = open_system(plan)
-        check_reachable(plan, self._sut)
-        self.client = (make_panel or partial(open_judge, profile.judge, profile.embeddings))(
-            cache=store.home / CACHE_FILE if cache else None,
-            epoch=current_epoch(store.home, profile.judge),
-            spent=self._journal.spent(),
+
+class Evaluated(NamedTuple):
+    run: Run
+    rows: list[Row]
+
+
+def check_run(plan: Plan, store: Store, resumed: Run | None) -> Journal:
+    """Raises for what would keep the run from starting. Returns what earlier attempts have left."""
+    journal = Journal(Workspace(store.home, resumed.run_id).journal if resumed else None)
+    if resumed:
+        refuse_if_changed(resumed, plan, journal)
+    check_reachable(plan)
+    return journal
+
+
+def prepare_run(
+    plan: Plan,
+    store: Store,
+    *,
+    kind: Literal["run", "score"] = "run",
+    resumed: Run | None = None,
+    save: bool = True,
+    cache: bool = True,
+    flow_run_id: str | None = None,
+) -> PreparedRun:
+    """Writes nothing. With `save` off nothing will be stored, and with `cache` off the judge's cache is not used."""
+    run_id = resumed.run_id if resumed else secrets.token_hex(6)
+    if resumed and resumed.status == "completed":
+        return PreparedRun(configure(plan, store.home, run_id), resumed)
+    journal = check_run(plan, store, resumed)
+    answered = {case_id for (case_id, _), answer in journal.answers.items() if answer.error is None}
+    config = configure(plan, store.home, run_id, save=save, cache=cache, answered=answered)
+    index, notes = index_facts(plan), plan.notes()
+    if kind == "run":
+        expected = {document for question in plan.questions for document in question.case.expected_ids}
+        probed = probe_index(plan.profile.index, expected, index)
+        index, notes = index_facts(plan, probed.recorded()), notes + probed.notes()
+    run = Run(
+        run_id=run_id,
+        kind=kind,
+        profile=plan.profile.name,
+        label=plan.options.label,
+        status="running",
+        monitored=plan.options.monitor,
+        index_version=plan.options.index_version,
+        started_at=resumed.started_at if resumed else datetime.now(UTC),
+        provenance=planned_provenance(plan, store.home).model_copy(update={"index": index, "flow_run_id": flow_run_id}),
+    )
+    return PreparedRun(config, run, split_into_batches(config, plan.questions), tuple(notes), resumed is not None)
+
+
+@contextmanager
+def recording(prepared: PreparedRun, workspace: Workspace) -> Iterator[None]:
+    """Stores the run as running. If the block raises, stores it as stopped or interrupted."""
+    config, run = prepared.config, prepared.run
+    if config.save:
+        workspace.claim()
+    if prepared.resumed:  # every row is stored anew, and recorded answers may have become fewer
+        Store(config.home).write(row_removals(run.run_id))
+    store_run(config, run)
+    try:
+        yield
+    except BaseException as error:
+        ended = (
+            {"status": "stopped", "reason": str(error)} if isinstance(error, Exception) else {"status": "interrupted"}
         )
-        if models := needed_models(plan):
-            self.client.prepare(models)
-        self.run = Run(
-            run_id=run_id,
-            kind=kind,
-            profile=profile.name,
-            label=options.label,
-            status="running",
-            monitored=options.monitor,
-            index_version=options.index_version,
-            started_at=resumed.started_at if resumed else datetime.now(UTC),
-            provenance=describe(plan, self.client.identity, index_facts(plan), flow_run_id),
+        # On a full disk this fails too. The released lock then shows that the run is no longer running.
+        with suppress(RagmeterError):
+            store_run(config, run.model_copy(update=ended))
+        if config.save and run.kind == "run":
+            error.add_note(f"Run {run.run_id} is unfinished, and nothing is lost: add --resume to go on.")
+        raise
+
+
+@contextmanager
+def following_up(run: Run, workspace: Workspace) -> Iterator[None]:
+    """For the steps after `store_run`. If they are cut short, `--resume` takes them again."""
+    workspace.claim()
+    try:
+        yield
+    except InputError:
+        workspace.finished = True  # a resume would only meet it again
+        raise
+    except BaseException as error:
+        error.add_note(f"Run {run.run_id} is stored. Add --resume to finish its drift check, comparison and report.")
+        raise
+    workspace.finished = True
+
+
+def store_rows(config: RunConfig, batch: Rows) -> None:
+    """Each batch is stored when it is done, so that the end of a run does not wait for all of them."""
+    if config.save:
+        store = Store(config.home)
+        store.write(row_changes(config.run_id, batch.rows))
+        if len(batch.rows) >= _LARGE_BATCH:
+            store.load()
+
+
+def aggregate(prepared: PreparedRun, batches: Sequence[Rows]) -> Run:
+    """The completed run: its summary, and what the judge told of itself."""
+    run, profile = prepared.run, prepared.config.profile
+    rows = [row for batch in batches for row in batch.rows]
+    facts, judge_notes = merge_facts(each for batch in batches for each in batch.judge_facts)
+    notes = [*prepared.notes, *_on_capture(profile, batches), *judge_notes]
+    summary = summarise(rows, profile, run.provenance.metrics, notes)
+    summary = with_judge_notes(summary, Store(prepared.config.home), run, rows, facts)
+    metrics = {name: version for name, version in run.provenance.metrics.items() if name in summary.metrics}
+    provenance = run.provenance.model_copy(update={"metrics": metrics, "judge_facts": facts})
+    return run.model_copy(
+        update={"status": "completed", "finished_at": datetime.now(UTC), "summary": summary, "provenance": provenance}
+    )
+
+
+def _on_capture(profile: Profile, batches: Sequence[Rows]) -> Iterator[str]:
+    if (missed := sum(batch.uncaptured for batch in batches)) and profile.langfuse and profile.langfuse.capture:
+        cure = next((batch.capture_error for batch in reversed(batches) if batch.capture_error), None) or (
+            "Check the names under [langfuse.capture] and that the system continues the `traceparent` header, "
+            f"or raise `wait` from {profile.langfuse.capture.wait:g} s."
         )
-        self._rows: dict[int, Row] = {}
-        self._index_notes: list[str] = []
-        self.remarks: list[str] = []  # from the steps that follow a completed run
+        yield f"Capture from Langfuse found nothing usable for {count(missed, 'row')}. {cure}"
 
-    def __enter__(self) -> Self:
-        if self.run.kind == "run":
-            self._probe_index()
-        if self._save:
-            self._workspace.claim()
-        try:
-            if self._resumed:  # every row is stored anew, and recorded answers may have become fewer
-                self.store.write(row_removals(self.run.run_id))
-            self._write_run()
-        except BaseException:
-            self._workspace.release(finished=False)
-            raise
-        self.pipeline = Pipeline(self.run.run_id, self.plan, self._sut, self.client, self._journal)
-        self.loop = LoopThread()
-        return self
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self.loop.close(self.pipeline.aclose)
-        if self.run.status == "running":
-            cause = self.pipeline.stopped_by or error
-            stopped = isinstance(cause, Exception)
-            # On a full disk this fails too. The released lock then shows that the run is no longer running.
-            with suppress(RagmeterError):
-                self._update(status="stopped" if stopped else "interrupted", reason=str(cause) if stopped else None)
-            if error and self._save and self.run.kind == "run":
-                error.add_note(f"Run {self.run.run_id} is unfinished, and nothing is lost: add --resume to go on.")
-        never_resumed = self.run.kind == "score" and self.run.status != "running"
-        self._workspace.release(finished=self.run.status == "completed" or never_resumed)
+def store_run(config: RunConfig, run: Run) -> None:
+    if config.save:
+        store = Store(config.home)
+        store.write(run_changes(run))
+        store.load()
 
-    def batches(self) -> list[range]:
-        rows = len(self.plan.questions)
-        most = max(1, _MOST_TASKS // (len(self.plan.metrics) + _TASKS_BESIDE_METRICS))
-        size = max(_SMALLEST_BATCH, math.ceil(rows / most))
-        return [range(start, min(start + size, rows)) for start in range(0, rows, size)]
 
-    def query(self, batch: range) -> None:
-        self.loop.run(self.pipeline.query(batch))
-
-    def capture(self, batch: range) -> None:
-        self.loop.run(self.pipeline.capture(batch))
-
-    def judge(self, batch: range, metric: Metric) -> None:
-        self.loop.run(self.pipeline.judge(batch, metric))
-
-    def keep(self, batch: range) -> None:
-        """Diagnoses a judged batch and spools it."""
-        rows = self.loop.run(self.pipeline.finish(batch))
-        if self._save:
-            try:
-                self.store.write(row_changes(self.run.run_id, rows))
-            except RagmeterError as error:
-                self.pipeline.stopped_by = self.pipeline.stopped_by or error
-                raise
-            if len(batch) >= _LARGE_BATCH:
-                self.store.load()
-        self._rows.update({row.position: row for row in rows})
-
-    @property
-    def rows(self) -> list[Row]:
-        return [self._rows[position] for position in sorted(self._rows)]
-
-    def aggregate(self) -> Summary:
-        notes = [*self.plan.notes(), *self._index_notes, *self.pipeline.notes(), *self.client.notes()]
-        summary = summarise(self.rows, self.plan.profile, self.run.provenance.metrics, notes)
-        return with_judge_notes(summary, self.store, self.run, self.rows, self.client.facts())
-
-    def complete(self, summary: Summary) -> Run:
-        metrics = {name: version for name, version in self.run.provenance.metrics.items() if name in summary.metrics}
-        provenance = self.run.provenance.model_copy(update={"metrics": metrics, "judge_facts": self.client.facts()})
-        self._update(status="completed", finished_at=datetime.now(UTC), summary=summary, provenance=provenance)
-        return self.run
-
-    def add_usage(self, calls: Sequence[Call]) -> None:
-        """Records what a completed run paid for beside its rows."""
-        if calls and (summary := self.run.summary):
-            self.store.write(run_call_changes(self.run.run_id, calls))
-            self._update(summary=summary.model_copy(update={"usage": summary.usage + total_usage(calls)}))
-
-    def notices(self) -> tuple[str, ...]:
-        if self._save and self.store.has_waiting_results() and not self.store.load():
-            held = f"{self.store.path} is held by another program. The results wait in the spool, and load later."
-            return (*self.remarks, held)
-        return tuple(self.remarks)
-
-    def evaluate(self) -> Run:
-        """The whole run in this thread, without Prefect."""
-        self.loop.run(self.pipeline.answer_and_judge(self.batches()))
-        for batch in self.batches():
-            self.keep(batch)
-        return self.complete(self.aggregate())
-
-    def _probe_index(self) -> None:
-        probed = ask_index(self.plan)
-        self._index_notes = probed.notes()
-        provenance = self.run.provenance.model_copy(update={"index": index_facts(self.plan, probed.recorded())})
-        self.run = self.run.model_copy(update={"provenance": provenance})
-
-    def _update(self, **fields: object) -> None:
-        before, self.run = self.run, self.run.model_copy(update=fields)
-        try:
-            self._write_run()
-        except BaseException:
-            self.run = before
-            raise
-
-    def _write_run(self) -> None:
-        if self._save:
-            self.store.write(run_changes(self.run))
-            self.store.load()
+def evaluate(prepared: PreparedRun) -> Evaluated:
+    """The whole run in this process, without Prefect. flows/evaluation.py takes the same steps as tasks."""
+    config = prepared.config
+    with Workspace(config.home, config.run_id) as workspace, Clients(config) as clients:
+        workspace.finished = prepared.run.kind == "score"  # which is never resumed
+        with recording(prepared, workspace), counting(steps_of(config)):
+            batches = clients.call(run_stages, prepared.batches)
+            for batch in batches:
+                store_rows(config, batch)
+            run = aggregate(prepared, batches)
+            store_run(config, run)
+        workspace.finished = True
+    return Evaluated(run, [row for batch in batches for row in batch.rows])

@@ -1,260 +1,261 @@
-"""The stages that a batch of rows goes through: query, capture, judge, finish. Use it on one event loop."""
+"""The stages of an evaluation: query, capture, judge, diagnose. Each is a function from its inputs to its outputs.
 
-import asyncio
-from collections import defaultdict
-from collections.abc import Callable, Coroutine, Sequence
+The Prefect flow wraps each stage in a task, and `run_stages` calls them in a plain loop. All values can be pickled.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
-from ragmeter.errors import InputError, RagmeterError
-from ragmeter.evaluation.plan import Plan
-from ragmeter.judge.client import JudgeClient
-from ragmeter.judge.evidence import Evidence
+from ragmeter.errors import InputError
+from ragmeter.evaluation.clients import Clients
+from ragmeter.evaluation.plan import Question, RunConfig
+from ragmeter.judge.client import JudgeFacts
+from ragmeter.judge.evidence import Evidence, VerdictsByCheck, verdicts_that_counted
 from ragmeter.judge.interface import listening
+from ragmeter.metrics import diagnosis
 from ragmeter.metrics.catalog import built_in
-from ragmeter.metrics.diagnosis import diagnose, recall_metric
-from ragmeter.metrics.metric import Input, Metric
+from ragmeter.metrics.metric import Metric
 from ragmeter.metrics.overall import OVERALL, overall_score
 from ragmeter.metrics.rephrase_fidelity import REPHRASE_FIDELITY
-from ragmeter.metrics.scoring import score_row
-from ragmeter.models.rows import Answer, Case, Row, Score
-from ragmeter.store.unfinished import Journal, RowKey
+from ragmeter.metrics.scoring import Exposure, exposure_of, missing_input, score_row
+from ragmeter.models.rows import Answer, Call, Row, Score
 from ragmeter.sut.client import Sut
 from ragmeter.tracing.ids import trace_id, traceparent
-from ragmeter.utils.concurrency import Lane, LoopThread, lasting_loop, together
-from ragmeter.utils.progress import Progress
+from ragmeter.utils.concurrency import call_on, together
+from ragmeter.utils.progress import advance
 
-if TYPE_CHECKING:
-    from ragmeter.tracing.capture import Capture
+# Prefect's server spends about 50 ms of CPU on a task, so a run keeps to about this many at any size.
+_MOST_TASKS = 150
+_TASKS_BESIDE_METRICS = 3
+_SMALLEST_BATCH = 25
 
-
-# Rows of one metric in progress. Enough to fill the judge's slots while some of them wait for embeddings.
-_ROWS_PER_SLOT = 8
-_LEAST_ROWS = 32
-
-
-def _open_capture(plan: Plan) -> "Capture | None":
-    langfuse = plan.profile.langfuse
-    if not (plan.profile.sut and langfuse and langfuse.capture):
-        return None
-    from ragmeter.tracing.capture import Capture
-
-    return Capture(langfuse, langfuse.capture)
+ASKING, JUDGING = "Asking", "Judging"
 
 
-class Pipeline:
-    def __init__(self, run_id: str, plan: Plan, sut: Sut | None, client: JudgeClient, journal: Journal) -> None:
-        self._run_id = run_id
-        self._plan = plan
-        self._sut = sut
-        # A loop of its own, so that the work of judging does not count as the system's latency.
-        self._asks_function = sut is not None and sut.url is None
-        self._sut_loop = lasting_loop("system") if self._asks_function else LoopThread()
-        self._client = client
-        self._journal = journal
-        rows, profile = len(plan.questions), plan.profile
-        self.progress = Progress(({"Asking": rows} if sut else {}) | {"Judging": rows * len(plan.metrics)})
-        self.stopped_by: RagmeterError | None = None
-        if sut:  # a resume may come while the system is still down
-            answered = {case_id for (case_id, _), answer in journal.answers.items() if answer.error is None}
-            sut.control = next((case for case, _ in plan.questions if case.id in answered), None)
-        self._exposure = Exposure(rows)
-        self._capture = _open_capture(plan)
-        self._answers: dict[int, Answer] = {}
-        self._evidence: dict[int, list[Evidence]] = {}
-        self._scores: dict[int, dict[str, Score]] = defaultdict(dict)
-        self._asking = Lane(2 * profile.sut.concurrency if profile.sut else _LEAST_ROWS)
-        width = max(_LEAST_ROWS, _ROWS_PER_SLOT * getattr(profile.judge, "concurrency", 1))
-        width = max(width, getattr(client, "rows_at_once", 0))
-        self._judging = {metric.name: Lane(width) for metric in plan.metrics}
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive questions of a run, which pass through the stages together."""
 
-    async def query(self, batch: range) -> None:
-        async def ask(position: int) -> None:
-            case, _ = self._plan.questions[position]
-            if self._sut is None:
-                assert case.recorded is not None  # the plan has checked
-                self._answers[position] = case.recorded
-                return
-            key = self._key(position)
-            if key not in self._journal.answers:
-                await self._sut_loop.visit(self._ask(self._sut, case, key))
-            self._answers[position] = self._journal.answers[key]
-            self.progress.advance("Asking")
+    config: RunConfig
+    questions: tuple[Question, ...]
 
-        await self._work_through(self._asking, batch, ask)
-
-    async def capture(self, batch: range) -> None:
-        """Settles what each answer shows of the system's inner steps, and makes it ready for the judge."""
-        answers = {}
-        for position in batch:
-            answer = self._answers.pop(position)
-            if answer.rephrased_query is not None and not answer.rephrased_query.strip():
-                answer = answer.model_copy(update={"rephrased_query": None})
-            answers[trace_id(self._run_id, *self._key(position))] = answer
-        if self._capture:
-            answers = await self._capture.complete(answers)
-        for position, answer in zip(batch, answers.values(), strict=True):
-            self._exposure.see(answer)
-            self._evidence[position] = self._gather_evidence(position, answer)
-
-    async def judge(self, batch: range, metric: Metric) -> None:
-        async def score(position: int) -> None:
-            try:
-                found = await self._score(position, metric, self._evidence[position])
-            except InputError as error:
-                # Nobody asked for this metric, so the run does not stop for want of its model.
-                if metric.name not in self._plan.optional_metrics:
-                    raise
-                found = Score.not_applicable(str(error))
-            self._scores[position][metric.name] = found
-            self.progress.advance("Judging")
-
-        await self._work_through(self._judging[metric.name], batch, score)
-
-    async def answer_and_judge(self, batches: Sequence[range]) -> None:
-        """Every stage up to `finish`, for callers that have no tasks to run them in."""
-
-        async def work_on(batch: range) -> None:
-            await self.query(batch)
-            await self.capture(batch)
-            await together(*(self.judge(batch, metric) for metric in self._plan.metrics))
-
-        await together(*map(work_on, batches))
-
-    async def finish(self, batch: range) -> list[Row]:
-        """Adds the overall score and the diagnosis, once every metric has judged the batch."""
-        rephrases = await self._exposure.is_exposed("rephrased_query")
-        names = [metric.name for metric in self._plan.metrics]
-        kept = names if rephrases else [name for name in names if name not in self._plan.optional_metrics]
-        rows = {}
-
-        async def assemble(position: int) -> None:
-            row = await self._probe_rephrase(self._assemble(position, kept))
-            diagnosis = diagnose(row, self._plan.profile.scoring.pass_mark)
-            rows[position] = row.model_copy(
-                update={"diagnosis": diagnosis, "calls": tuple(self._journal.calls[self._key(position)])}
-            )
-
-        await self._work_through(Lane(_LEAST_ROWS), batch, assemble)
-        return [rows[position] for position in batch]
-
-    def notes(self) -> list[str]:
-        return self._capture.notes() if self._capture else []
-
-    async def aclose(self) -> None:
-        if not self._asks_function:
-            await asyncio.to_thread(self._sut_loop.close, self._sut.aclose if self._sut else None)
-        await self._client.aclose()
-
-    async def _ask(self, sut: Sut, case: Case, key: RowKey) -> None:
-        """Runs on the system's loop, so that a reply is in the journal before the next request takes its slot."""
-        self._journal.add_answer(key, await sut.ask(case, traceparent=traceparent(trace_id(self._run_id, *key))))
-
-    def _assemble(self, position: int, names: list[str]) -> Row:
-        evidence, judged = self._evidence.pop(position)[0], self._scores.pop(position)
-        case, repeat = self._plan.questions[position]
-        scores = {name: judged[name] for name in names}
-        overall = overall_score(case, evidence.answer, scores, self._plan.profile.scoring.weights)
-        matched = scores["answer_correctness"].details.get("reference") if "answer_correctness" in scores else None
-        answered = evidence.answer.error is None and not self._plan.retrieval_only
-        return Row(
-            position=position,
-            case=case.model_copy(update={"recorded": None}),
-            repeat=repeat,
-            answer=evidence.answer,
-            declined=evidence.known_to_decline() if answered else None,
-            scores={OVERALL: overall} | scores,
-            verdicts=evidence.verdicts(matched if isinstance(matched, int) else None),
-            trace_id=trace_id(self._run_id, case.id, repeat),
-        )
-
-    async def _probe_rephrase(self, row: Row) -> Row:
-        """Where the rephrase looks harmful, asks again without it and notes the recall that it cost."""
-        profile, fidelity = self._plan.profile, row.scores.get(REPHRASE_FIDELITY.name)
-        if not (self._sut and profile.sut and profile.sut.without_rephrase and fidelity):
-            return row
-        metric = built_in(recall_metric(row) or "")
-        recall = row.scores[metric.name].value if metric else None
-        if not metric or recall in (None, 1) or fidelity.value is None or fidelity.value >= profile.scoring.pass_mark:
-            return row
-        key = self._key(row.position)
-        if key not in self._journal.probes:
-            self._journal.add_probe(key, await self._sut_loop.visit(self._sut.ask(row.case, without_rephrase=True)))
-        evidence = self._gather_evidence(row.position, self._journal.probes[key])
-        without = await self._score(row.position, metric, evidence)
-        if without.value is None or recall is None:
-            change: dict[str, Any] = {"reason": f"{fidelity.reason} The probe without it failed: {without.reason}"}
-        else:
-            change = {
-                "reason": f"{fidelity.reason} Without it, {metric.name} is {without.value:.2f}, not {recall:.2f}.",
-                "details": fidelity.details | {"recall_cost": without.value - recall},
-            }
-        return row.model_copy(
-            update={"scores": row.scores | {REPHRASE_FIDELITY.name: fidelity.model_copy(update=change)}}
-        )
-
-    def _gather_evidence(self, position: int, answer: Answer) -> list[Evidence]:
-        case, _ = self._plan.questions[position]
-        return [Evidence(case, answer, judge, self._client.embedder) for judge in self._client.judges]
-
-    async def _score(self, position: int, metric: Metric, evidence: list[Evidence]) -> Score:
-        key = self._key(position)
-        with listening(lambda call: self._journal.add_call(key, call.model_copy(update={"metric": metric.name}))):
-            scoring = partial(score_row, metric, evidence, self._plan.profile.scoring)
-            if self._capture:
-                return await self._capture.score(evidence[0].answer, scoring, self._exposure.is_exposed)
-            return await scoring(self._exposure.is_exposed)
-
-    def _key(self, position: int) -> RowKey:
-        case, repeat = self._plan.questions[position]
-        return case.id, repeat
-
-    async def _work_through(self, lane: Lane, batch: range, work: Callable[[int], Coroutine[Any, Any, None]]) -> None:
-        """After an error that stops the run, no further row starts. Those under way finish, since they are paid for."""
-
-        async def unless_stopped(position: int) -> None:
-            try:
-                if not self.stopped_by:
-                    await work(position)
-            except RagmeterError as error:
-                self.stopped_by = self.stopped_by or error
-                self._exposure.abandon(self.stopped_by)
-
-        await lane.work_through(batch, unless_stopped)
-        if self.stopped_by:
-            raise self.stopped_by
+    def __str__(self) -> str:
+        return f"{self.questions[0].position + 1}-{self.questions[-1].position + 1}"
 
 
-_FIELDS: tuple[Input, ...] = ("retrieved_contexts", "retrieved_ids", "rephrased_query")
+@dataclass(frozen=True)
+class Answers:
+    """An answer for each question of a batch, in order."""
+
+    batch: Batch
+    answers: tuple[Answer, ...]
+    uncaptured: int = 0  # answers for which Langfuse had nothing usable
+    capture_error: str | None = None
+
+    def pairs(self) -> list[tuple[Question, Answer]]:
+        return list(zip(self.batch.questions, self.answers, strict=True))
 
 
-class Exposure:
-    """One answer that has a field settles it. That none has is known only after the last answer."""
+class Judgement(NamedTuple):
+    """One metric's score for one answer, with what the judge found on the way and the calls that this took."""
 
-    def __init__(self, rows: int) -> None:
-        self._outstanding = rows
-        self._any_answered = False
-        self._shown: set[Input] = set()
-        self._settled = {field: asyncio.Event() for field in _FIELDS}
-        self._abandoned: Exception | None = None
+    score: Score
+    declined: bool | None
+    verdicts: VerdictsByCheck
+    calls: tuple[Call, ...]
 
-    def see(self, answer: Answer) -> None:
-        self._outstanding -= 1
-        self._any_answered |= answer.error is None
-        for field in _FIELDS:
-            if getattr(answer, field) is not None:
-                self._shown.add(field)
-            if field in self._shown or not self._outstanding:
-                self._settled[field].set()
 
-    def abandon(self, error: Exception) -> None:
-        """The last answer will never come, so whoever waits for it gets the reason."""
-        self._abandoned = error
-        for settled in self._settled.values():
-            settled.set()
+@dataclass(frozen=True)
+class Scores:
+    """One metric on a batch. An answer that lacks what the metric needs has None, and is scored by `diagnose`."""
 
-    async def is_exposed(self, field: Input) -> bool | None:
-        await self._settled[field].wait()
-        if self._abandoned:
-            raise self._abandoned
-        return field in self._shown if self._any_answered else None
+    metric: str
+    judgements: tuple[Judgement | None, ...]
+    judge_facts: JudgeFacts
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A batch's finished rows, and what the summary's notes need beside them."""
+
+    rows: tuple[Row, ...]
+    judge_facts: tuple[JudgeFacts, ...]
+    uncaptured: int
+    capture_error: str | None
+
+
+def split_into_batches(config: RunConfig, questions: Sequence[Question]) -> tuple[Batch, ...]:
+    most = max(1, _MOST_TASKS // (len(config.metrics) + _TASKS_BESIDE_METRICS))
+    size = max(_SMALLEST_BATCH, math.ceil(len(questions) / most))
+    return tuple(Batch(config, tuple(questions[start : start + size])) for start in range(0, len(questions), size))
+
+
+def steps_of(config: RunConfig) -> dict[str, int]:
+    """What a progress bar counts."""
+    asking = {ASKING: config.row_count} if config.profile.sut else {}
+    return asking | {JUDGING: config.row_count * len(config.metrics)}
+
+
+async def run_stages(clients: Clients, batches: Sequence[Batch]) -> list[Rows]:
+    """Every stage, without Prefect. The batches overlap, as they do in the flow."""
+
+    async def up_to_scores(batch: Batch) -> tuple[Answers, list[Scores]]:
+        answers = await capture(clients, await query(clients, batch))
+        return answers, await together(*(judge(clients, answers, metric) for metric in batch.config.metrics))
+
+    judged = await together(*map(up_to_scores, batches))
+    exposure = find_exposure(answers for answers, _ in judged)
+    return await together(*(diagnose(clients, answers, scores, exposure) for answers, scores in judged))
+
+
+async def query(clients: Clients, batch: Batch) -> Answers:
+    """Asks the system what the journal has no answer to. With no system, the recorded answers stand."""
+    if clients.sut is None:
+        recorded = tuple(question.case.recorded for question in batch.questions if question.case.recorded)
+        return Answers(batch, recorded)
+    ask = partial(_ask, clients, clients.sut, batch.config.run_id)
+    answers = await call_on(clients.sut_loop, clients.asking.map, ask, batch.questions)
+    return Answers(batch, tuple(answers))
+
+
+async def _ask(clients: Clients, sut: Sut, run_id: str, question: Question) -> Answer:
+    """Runs on the system's loop, so that a reply is in the journal before the next request takes its slot."""
+    if question.key not in clients.journal.answers:
+        answer = await sut.ask(question.case, traceparent=traceparent(trace_id(run_id, *question.key)))
+        clients.journal.add_answer(question.key, answer)
+    advance(ASKING)
+    return clients.journal.answers[question.key]
+
+
+async def capture(clients: Clients, asked: Answers) -> Answers:
+    """Adds the rephrased query and the chunks that the system recorded in Langfuse, where its reply lacks them."""
+    batch, by_trace = asked.batch, {}
+    for question, answer in asked.pairs():
+        if answer.rephrased_query is not None and not answer.rephrased_query.strip():
+            answer = answer.model_copy(update={"rephrased_query": None})
+        by_trace[trace_id(batch.config.run_id, *question.key)] = answer
+    if clients.capture is None:
+        return Answers(batch, tuple(by_trace.values()))
+    captured = await clients.capture.complete(by_trace)
+    return Answers(batch, tuple(captured.answers.values()), captured.missed, captured.error)
+
+
+async def judge(clients: Clients, answers: Answers, name: str) -> Scores:
+    """Scores a batch on one metric. Metrics that need the same call share it, through the judge's cache."""
+    config = answers.batch.config
+    metric = config.metric(name)
+
+    async def judge_one(pair: tuple[Question, Answer]) -> Judgement | None:
+        question, answer = pair
+        lacking = missing_input(metric, question.case, answer)
+        judgement = None if lacking else await _judge_answer(clients, config, metric, question, answer, {})
+        advance(JUDGING)
+        return judgement
+
+    judgements = await clients.judging[name].map(judge_one, answers.pairs())
+    return Scores(name, tuple(judgements), clients.judge.facts_so_far())
+
+
+def find_exposure(batches: Iterable[Answers]) -> Exposure:
+    """Whether the system shows its chunks, their ids and its rephrased query. It takes every answer to tell."""
+    return exposure_of([answer for batch in batches for answer in batch.answers])
+
+
+async def diagnose(clients: Clients, answers: Answers, scores: Sequence[Scores], exposure: Exposure) -> Rows:
+    """Makes each answer a row: the scores that waited for `exposure`, the overall score, and the cause of a fault."""
+    config = answers.batch.config
+
+    async def diagnose_one(place: int) -> Row:
+        question, answer = answers.batch.questions[place], answers.answers[place]
+        judgements = {
+            each.metric: each.judgements[place]
+            or await _judge_answer(clients, config, config.metric(each.metric), question, answer, exposure)
+            for each in scores
+        }
+        row = _assemble(config, question, answer, judgements, exposure)
+        row, probe_calls = await _probe_rephrase(clients, config, question, row, exposure)
+        # The journal also has what earlier attempts paid for. It may lack what another process did.
+        journalled = clients.journal.calls[question.key]
+        made = [*(call for judgement in judgements.values() for call in judgement.calls), *probe_calls]
+        calls = (*journalled, *(call for call in made if call not in journalled))
+        cause = diagnosis.diagnose(row, config.profile.scoring.pass_mark)
+        return row.model_copy(update={"diagnosis": cause, "calls": calls})
+
+    rows = await clients.diagnosing.map(diagnose_one, range(len(answers.answers)))
+    facts = (*(each.judge_facts for each in scores), clients.judge.facts_so_far())
+    return Rows(tuple(rows), facts, answers.uncaptured, answers.capture_error)
+
+
+async def _judge_answer(
+    clients: Clients, config: RunConfig, metric: Metric, question: Question, answer: Answer, exposure: Exposure
+) -> Judgement:
+    evidence = [
+        Evidence(question.case, answer, judge, clients.judge.embedder, clients.judge_failures[question.key, wording])
+        for wording, judge in enumerate(clients.judge.judges)
+    ]
+    calls = []
+
+    def record(call: Call) -> None:
+        calls.append(call.model_copy(update={"metric": metric.name}))
+        clients.journal.add_call(question.key, calls[-1])
+
+    score = clients.capture and clients.capture.score_without_chunks(metric, question.case, answer, exposure)
+    try:
+        with listening(record):
+            score = score or await score_row(metric, evidence, config.profile.scoring, exposure)
+    except InputError as error:
+        # Nobody asked for this metric, so the run does not stop for want of its model.
+        if metric.name not in config.optional_metrics:
+            raise
+        score = Score.not_applicable(str(error))
+    return Judgement(score, evidence[0].known_to_decline(), evidence[0].verdicts_so_far(), tuple(calls))
+
+
+def _assemble(
+    config: RunConfig, question: Question, answer: Answer, judgements: dict[str, Judgement], exposure: Exposure
+) -> Row:
+    dropped = frozenset() if exposure["rephrased_query"] else config.optional_metrics
+    scores = {name: judgement.score for name, judgement in judgements.items() if name not in dropped}
+    verdicts = {key: found for judgement in judgements.values() for key, found in judgement.verdicts.items()}
+    matched = scores["answer_correctness"].details.get("reference") if "answer_correctness" in scores else None
+    declined = next((each.declined for each in judgements.values() if each.declined is not None), None)
+    return Row(
+        position=question.position,
+        case=question.case.model_copy(update={"recorded": None}),
+        repeat=question.repeat,
+        answer=answer,
+        declined=declined if answer.error is None and not config.retrieval_only else None,
+        scores={OVERALL: overall_score(question.case, answer, scores, config.profile.scoring.weights)} | scores,
+        verdicts=verdicts_that_counted(verdicts, matched if isinstance(matched, int) else None),
+        trace_id=trace_id(config.run_id, *question.key),
+    )
+
+
+async def _probe_rephrase(
+    clients: Clients, config: RunConfig, question: Question, row: Row, exposure: Exposure
+) -> tuple[Row, tuple[Call, ...]]:
+    """Where the rephrase looks harmful, asks again without it and notes the recall that it cost."""
+    profile, journal, fidelity = config.profile, clients.journal, row.scores.get(REPHRASE_FIDELITY.name)
+    if not (clients.sut and profile.sut and profile.sut.without_rephrase and fidelity):
+        return row, ()
+    metric = built_in(diagnosis.recall_metric(row) or "")
+    recall = row.scores[metric.name].value if metric else None
+    if not metric or recall in (None, 1) or fidelity.value is None or fidelity.value >= profile.scoring.pass_mark:
+        return row, ()
+    if question.key not in journal.probes:
+        ask = partial(clients.sut.ask, row.case, without_rephrase=True)
+        journal.add_probe(question.key, await call_on(clients.sut_loop, ask))
+    probed = await _judge_answer(clients, config, metric, question, journal.probes[question.key], exposure)
+    without = probed.score
+    if without.value is None or recall is None:
+        change: dict[str, Any] = {"reason": f"{fidelity.reason} The probe without it failed: {without.reason}"}
+    else:
+        change = {
+            "reason": f"{fidelity.reason} Without it, {metric.name} is {without.value:.2f}, not {recall:.2f}.",
+            "details": fidelity.details | {"recall_cost": without.value - recall},
+        }
+    scores = row.scores | {REPHRASE_FIDELITY.name: fidelity.model_copy(update=change)}
+    return row.model_copy(update={"scores": scores}), probed.calls

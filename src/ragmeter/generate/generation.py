@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ragmeter.config.profile import Profile
 from ragmeter.errors import InputError, RagmeterError
-from ragmeter.evaluation.clients import CACHE_FILE, require_listening
+from ragmeter.evaluation.clients import require_listening
 from ragmeter.evaluation.summary import total_usage
 from ragmeter.generate.documents import Library
 from ragmeter.generate.drafting import Attempt, Drafter
@@ -16,7 +16,7 @@ from ragmeter.generate.ledger import Ledger, open_ledger
 from ragmeter.generate.passages import Passages
 from ragmeter.generate.prompts import Kind
 from ragmeter.judge.budget import Budget
-from ragmeter.judge.cache import Cache
+from ragmeter.judge.cache import CACHE_FILE, Cache
 from ragmeter.judge.canary import current_epoch
 from ragmeter.judge.client import JudgeClient
 from ragmeter.judge.interface import listening
@@ -26,7 +26,7 @@ from ragmeter.judge.llm.prompts import wordings
 from ragmeter.judge.settings import LlmJudgeSettings
 from ragmeter.models.rows import Record
 from ragmeter.models.runs import Usage
-from ragmeter.utils.concurrency import Lane
+from ragmeter.utils.concurrency import Stop, WorkQueue
 from ragmeter.utils.progress import Progress
 from ragmeter.utils.text import count, digest, suggestion
 
@@ -160,7 +160,7 @@ async def _fill(profile: Profile, home: Path, passages: Passages, ledger: Ledger
     try:
         chat.load()
         with listening(ledger.add_call):
-            await Lane(settings.concurrency).work_through(slots, fill)
+            await WorkQueue(settings.concurrency, Stop()).map(fill, slots)
     finally:
         await client.aclose()
     if not missing.total():

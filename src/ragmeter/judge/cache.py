@@ -18,6 +18,7 @@ from ragmeter.judge.interface import Embedder, Judge, Origin, Reply, Request, ga
 from ragmeter.utils.concurrency import together
 from ragmeter.utils.text import digest
 
+CACHE_FILE = "judge-cache.sqlite"
 _LOCK_WAIT = 30.0  # seconds
 _KEY_LENGTH = 32
 _DAMAGED = "It is damaged. Delete it with its -wal and -shm files: no result is lost, but the judge is asked anew."
@@ -51,6 +52,20 @@ class Cache:
         except (sqlite3.Error, OSError) as error:
             raise CannotMeasure(f"The judge's cache, {self.path}, cannot be used: {error}. {_cure(error)}") from None
         return row
+
+
+class MemoryCache(Cache):
+    """Keeps new replies in memory alone. With a path it also reads that file, and never writes it."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        super().__init__(path if path and path.exists() else None)
+        self._replies: dict[str, bytes] = {}
+
+    def get(self, key: str) -> bytes | None:
+        return self._replies.get(key) or super().get(key)
+
+    def put(self, key: str, value: bytes) -> None:
+        self._replies[key] = value
 
 
 def _open(path: Path) -> sqlite3.Connection:

@@ -1,7 +1,7 @@
 """Notices a judge that has changed behind its name, by judging a frozen sample again, past the cache."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -52,10 +52,12 @@ def _epoch_file(home: Path, settings: JudgeSettings) -> Path:
     return home / "judges" / f"epoch-{name}.json"
 
 
-async def run_canary(judge: Judge, epoch: int, rows: Sequence[Row], size: int, home: Path) -> CanaryResult | None:
-    """`judge` must have no cache in front. The first call freezes a sample of `rows`, and has nothing to report."""
+async def run_canary(
+    judge: Judge, epoch: int, sample: Sequence[AskSupport], size: int, home: Path
+) -> CanaryResult | None:
+    """`judge` must have no cache in front. The first call freezes the sample, and has nothing to report."""
     path = home / "judges" / f"canary-{digest([judge.identity, epoch])}.json"
-    frozen, sample = _read(path), _sample(rows, size)
+    frozen = _read(path)
     result = await _test(judge, frozen, size) if frozen else None
     # A sample frozen from a small first run would see too little for ever.
     outgrown = frozen and result and not result.changed and 2 * len(frozen.requests) < len(sample)
@@ -88,7 +90,7 @@ async def _test(judge: Judge, frozen: _Frozen, size: int) -> CanaryResult:
     )
 
 
-def _sample(rows: Sequence[Row], size: int) -> list[AskSupport]:
+def draw_sample(rows: Iterable[Row], size: int) -> list[AskSupport]:
     real: dict[str, AskSupport] = {}
     for row in rows:
         chunks = row.answer.retrieved_contexts or ()
@@ -105,7 +107,9 @@ def _sample(rows: Sequence[Row], size: int) -> list[AskSupport]:
                     question=row.case.user_input, history=row.case.history, claims=claims, sources=texts
                 )
                 real[digest(request.model_dump())] = request
-    drawn = [real[key] for key in sorted(real)[:size]]
+                if len(real) > size:
+                    del real[max(real)]
+    drawn = [real[key] for key in sorted(real)]
     # Some get another request's sources. On a good system's claims alone, a judge that passes anything would not show.
     return [
         request if place % _DECOY_EVERY else request.model_copy(update={"sources": drawn[place - 1].sources})

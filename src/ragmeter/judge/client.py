@@ -1,7 +1,10 @@
 """Builds the judges and the embedder that a profile asks for, behind one cache."""
 
-from collections.abc import Callable, Collection, Sequence
+import time
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from uuid import uuid4
 
 from pydantic import JsonValue
 
@@ -49,11 +52,39 @@ def bare_embedder(
     return LocalEmbedder(settings.model)
 
 
+@dataclass(frozen=True)
+class JudgeFacts:
+    """What one client had learnt of its judge at one time. A run records the facts, and shows the notes."""
+
+    facts: dict[str, JsonValue]
+    notes: tuple[str, ...]
+    client_id: str = field(compare=False)
+    time: float = field(compare=False)
+
+
+def merge_facts(snapshots: Iterable[JudgeFacts]) -> tuple[dict[str, JsonValue], list[str]]:
+    """The facts and notes of a run. Each client's last word replaces its earlier ones."""
+    latest = {each.client_id: each for each in sorted(snapshots, key=lambda each: each.time)}.values()
+    facts: dict[str, JsonValue] = {}
+    for each in latest:
+        facts |= {name: merged_fact(facts.get(name), fact) for name, fact in each.facts.items()}
+    return facts, list(dict.fromkeys(note for each in latest for note in each.notes))
+
+
+def merged_fact(known: JsonValue, new: JsonValue) -> JsonValue:
+    """Each client lists only the models that answered it."""
+    if isinstance(known, list) and isinstance(new, list):
+        return known + [each for each in new if each not in known]
+    return new or known or new
+
+
 class JudgeClient:
     """All that scores a run. Building it sends nothing and loads nothing. Use it on one event loop.
 
     `judges` and `embedder` stand in for the ones that the settings describe, behind the same cache.
     """
+
+    rows_at_once = 0  # how many it needs in progress to be kept busy, if its settings do not tell
 
     def __init__(
         self,
@@ -67,6 +98,7 @@ class JudgeClient:
         embedder: Embedder | None = None,
     ) -> None:
         remote = judge if isinstance(judge, LlmJudgeSettings) else None
+        self._id = uuid4().hex
         self._cache = cache
         self._budget = Budget(remote.max_cost if remote else None, spent)
         self._replies, self._vectors = Memo(cache, self._budget), Memo(cache, self._budget)
@@ -103,6 +135,9 @@ class JudgeClient:
 
     def notes(self) -> list[str]:
         return list(dict.fromkeys(note for judge in self.judges for note in judge.notes()))
+
+    def facts_so_far(self) -> JudgeFacts:
+        return JudgeFacts(self.facts(), tuple(self.notes()), self._id, time.perf_counter())
 
     async def aclose(self) -> None:
         await self._replies.aclose()

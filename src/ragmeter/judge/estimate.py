@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pydantic import JsonValue
 
 from ragmeter.judge.budget import price
-from ragmeter.judge.cache import Cache
+from ragmeter.judge.cache import MemoryCache
 from ragmeter.judge.client import JudgeClient, bare_embedder, bare_judges
 from ragmeter.judge.interface import (
     AskClaims,
@@ -52,27 +52,13 @@ def estimating_client(
     client = JudgeClient(
         judge,
         embeddings,
-        _Scratch(cache),
+        MemoryCache(cache),  # guesses are remembered, since a run too asks for nothing twice
         epoch=epoch,
         judges=[_GuessingJudge(judge, real, wording) for real, wording in zip(bare, prompts, strict=True)],
         embedder=_GuessingEmbedder(embeddings),
     )
     client.embedder = _Blank(client.embedder)
     return client
-
-
-class _Scratch(Cache):
-    """Reads the real cache and never writes it. Guesses are remembered, since a run too asks for nothing twice."""
-
-    def __init__(self, path: Path | None) -> None:
-        super().__init__(path if path and path.exists() else None)
-        self._guesses: dict[str, bytes] = {}
-
-    def get(self, key: str) -> bytes | None:
-        return self._guesses.get(key) or super().get(key)
-
-    def put(self, key: str, value: bytes) -> None:
-        self._guesses[key] = value
 
 
 class _GuessingJudge:

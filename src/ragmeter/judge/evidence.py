@@ -1,9 +1,10 @@
-"""What the judge finds about one row. Each finding is asked for once, however many metrics use it."""
+"""What a metric can ask the judge about one answer: its claims, and whether some sources support them."""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
+from ragmeter.errors import JudgeFailure
 from ragmeter.judge.interface import (
     AskClaims,
     AskRating,
@@ -21,20 +22,41 @@ from ragmeter.utils.sentences import split_sentences
 
 T = TypeVar("T")
 Verdicts = tuple[Verdict, ...]
+VerdictsByCheck = dict[tuple[Check, int], Verdicts]  # by check and reference
+Failures = dict[tuple[str, int], JudgeFailure]
+
+_WITH_CHUNKS: tuple[Check, ...] = ("answer_vs_chunks", "reference_vs_chunks", "reference_vs_sentences")
+_WITH_ANSWER: tuple[Check, ...] = ("answer_vs_reference", "reference_vs_answer")
 
 
 def supported_share(verdicts: Verdicts) -> float:
     return sum(verdict.supported for verdict in verdicts) / len(verdicts) if verdicts else 0.0
 
 
-class Evidence:
-    """A `reference` argument is a position in the case's references."""
+def verdicts_that_counted(verdicts: VerdictsByCheck, matched_reference: int | None) -> dict[Check, Verdicts]:
+    """For each check, those of the alternative reference that counted."""
+    kept: dict[Check, Verdicts] = {}
+    for check in _WITH_CHUNKS + _WITH_ANSWER:
+        found = {reference: verdicts[name, reference] for name, reference in sorted(verdicts) if name == check}
+        if check in _WITH_ANSWER and matched_reference in found:
+            kept[check] = found[matched_reference]
+        elif found:
+            kept[check] = max(found.values(), key=supported_share)
+    return {check: found for check, found in kept.items() if found}
 
-    def __init__(self, case: Case, answer: Answer, judge: Judge, embedder: Embedder) -> None:
+
+class Evidence:
+    """A `reference` argument is a position in the case's references.
+
+    `failures` holds what the judge has failed at for this answer, which is not asked again, and gains new ones.
+    """
+
+    def __init__(self, case: Case, answer: Answer, judge: Judge, embedder: Embedder, failures: Failures) -> None:
         self.case = case
         self.answer = answer
         self._judge = judge
         self._embedder = embedder
+        self._failures = failures
         self._asked: dict[tuple[str, int], asyncio.Task[Any]] = {}
 
     @property
@@ -103,18 +125,9 @@ class Evidence:
         found = self._finished("answer_claims").get(0)
         return found.declines if found else None
 
-    def verdicts(self, matched_reference: int | None) -> dict[Check, Verdicts]:
-        """What has been found so far. Among alternative references, the one that counted is kept."""
-        kept: dict[Check, Verdicts] = {}
-        with_answer: list[Check] = ["answer_vs_reference", "reference_vs_answer"]
-        with_chunks: list[Check] = ["answer_vs_chunks", "reference_vs_chunks", "reference_vs_sentences"]
-        for check in with_chunks + with_answer:
-            found = self._finished(check)
-            if check in with_answer and matched_reference in found:
-                kept[check] = found[matched_reference]
-            elif found:
-                kept[check] = max(found.values(), key=supported_share)
-        return {check: verdicts for check, verdicts in kept.items() if verdicts}
+    def verdicts_so_far(self) -> VerdictsByCheck:
+        checks = _WITH_CHUNKS + _WITH_ANSWER
+        return {(check, reference): found for check in checks for reference, found in self._finished(check).items()}
 
     def _question(self) -> dict[str, Any]:
         return {"question": self.case.user_input, "history": self.case.history}
@@ -142,9 +155,16 @@ class Evidence:
         )
 
     async def _once(self, name: str, reference: int, ask: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        if (name, reference) not in self._asked:
-            self._asked[name, reference] = asyncio.create_task(ask())
-        found: T = await self._asked[name, reference]
+        key = (name, reference)
+        if failure := self._failures.get(key):
+            raise failure
+        if key not in self._asked:
+            self._asked[key] = asyncio.create_task(ask())
+        try:
+            found: T = await self._asked[key]
+        except JudgeFailure as failure:
+            self._failures[key] = failure
+            raise
         return found
 
     def _finished(self, name: str) -> dict[int, Any]:

@@ -9,7 +9,7 @@ from ragmeter.judge.evidence import Evidence
 from ragmeter.metrics.metric import DECLINED, Metric
 from ragmeter.metrics.settings import CustomMetricSettings, ScoringSettings
 from ragmeter.models.rows import Score
-from ragmeter.utils.concurrency import in_thread, lasting_loop
+from ragmeter.utils.concurrency import call_on, in_thread, lasting_loop
 from ragmeter.utils.functions import load_function, source_files
 from ragmeter.utils.text import digest, encodable, shorten
 
@@ -41,7 +41,7 @@ def _from_function(name: str, custom: CustomMetricSettings, place: str) -> Metri
         row = evidence.case.fields() | evidence.answer.model_dump(mode="json")
         if "retrieved_contexts" in custom.uses:
             row["retrieved_contexts"] = list(evidence.chunks)
-        return await lasting_loop("metrics").visit(_call(function, row))
+        return await call_on(lasting_loop("metrics"), _call, function, row)
 
     # The whole file, since the function may rest on helpers and constants beside it.
     content = "".join(file.read_bytes().replace(b"\r\n", b"\n").hex() for file in source_files(place, function))

@@ -1,6 +1,6 @@
 """Scores one row on one metric, with the edge cases that all metrics share."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 from ragmeter.errors import JudgeFailure
@@ -8,27 +8,37 @@ from ragmeter.judge.evidence import Evidence
 from ragmeter.metrics.abstention import ABSTENTION
 from ragmeter.metrics.metric import Input, Metric
 from ragmeter.metrics.settings import ScoringSettings
-from ragmeter.models.rows import Score
+from ragmeter.models.rows import Answer, Case, Score
 from ragmeter.utils.concurrency import together
 
-# Whether the system shows a field anywhere in the run. It is None if no question was answered at all.
-IsExposed = Callable[[Input], Awaitable[bool | None]]
+# By field, whether any answer of the run has it. It is None if no question was answered at all.
+Exposure = Mapping[Input, bool | None]
 
 _HOW_TO_EXPOSE = "Return them in its reply and point `{0}` in [sut.paths] at them, or record a `{0}` column."
-_HIDDEN = {
+_HIDDEN: dict[Input, str] = {
     "retrieved_contexts": "The system does not show its chunks. " + _HOW_TO_EXPOSE.format("retrieved_contexts"),
     "retrieved_ids": "The system does not show its documents' ids. " + _HOW_TO_EXPOSE.format("retrieved_ids"),
     "rephrased_query": "No rephrased query was captured.",
 }
 
 
+def exposure_of(answers: Sequence[Answer]) -> Exposure:
+    answered = any(answer.error is None for answer in answers)
+    return {
+        field: any(getattr(answer, field) is not None for answer in answers) if answered else None for field in _HIDDEN
+    }
+
+
 async def score_row(
-    metric: Metric, evidence: Sequence[Evidence], settings: ScoringSettings, is_exposed: IsExposed
+    metric: Metric, evidence: Sequence[Evidence], settings: ScoringSettings, exposure: Exposure
 ) -> Score:
-    """`evidence` has one entry for each wording of the judge's prompts."""
-    answer = evidence[0].answer
-    if reason := await _why_not_applicable(metric, evidence[0], is_exposed):
+    """`evidence` has one entry for each wording of the judge's prompts. Only a `missing_input` needs `exposure`."""
+    case, answer = evidence[0].case, evidence[0].answer
+    if reason := _why_not_applicable(metric, case, answer):
         return Score.not_applicable(reason)
+    # Where other rows show their chunks, a missing list is an empty one: else hiding it would raise the mean.
+    if (field := missing_input(metric, case, answer)) and exposure[field] is False:
+        return Score.not_applicable(_HIDDEN[field])
     if answer.error is not None:
         return Score.failed(f"The system failed: {answer.error}")
     try:
@@ -38,21 +48,23 @@ async def score_row(
     return _averaged(scores, settings.pass_mark)
 
 
-async def _why_not_applicable(metric: Metric, evidence: Evidence, is_exposed: IsExposed) -> str | None:
-    case, answer = evidence.case, evidence.answer
+def missing_input(metric: Metric, case: Case, answer: Answer) -> Input | None:
+    """What the metric needs and the answer lacks, if the run's other answers decide what that means."""
+    if _why_not_applicable(metric, case, answer):
+        return None
+    return next((field for field in metric.needs if field in _HIDDEN and getattr(answer, field) is None), None)
+
+
+def _why_not_applicable(metric: Metric, case: Case, answer: Answer) -> str | None:
     if not case.answerable and metric is not ABSTENTION:
         return "The question is unanswerable, so only abstention is scored."
     if "reference" in metric.needs and not case.references:
         return "The case has no reference."
     if "expected_ids" in metric.needs and not case.expected_ids:
         return "The case has no expected_ids."
-    for field in metric.needs:
-        if field not in _HIDDEN or getattr(answer, field) is not None:
-            continue
-        # Where other rows show their chunks, a missing list is an empty one: else hiding it would raise the mean.
-        # A system may well skip its rephraser for some questions.
-        if (field == "rephrased_query" and answer.error is None) or await is_exposed(field) is False:
-            return _HIDDEN[field]
+    # A system may well skip its rephraser for some questions.
+    if "rephrased_query" in metric.needs and answer.rephrased_query is None and answer.error is None:
+        return _HIDDEN["rephrased_query"]
     return None
 
 

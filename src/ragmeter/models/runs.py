@@ -124,6 +124,9 @@ class Outcome(Record):
     report: str | None = None  # the HTML file's path
     notices: tuple[str, ...] = ()  # about delivery, not about scores: results that wait in the spool, and the like
 
+    def with_notices(self, *notices: str) -> "Outcome":
+        return self.model_copy(update={"notices": (*self.notices, *notices)})
+
     @property
     def exit_code(self) -> Exit:
         summary = self.run.summary

@@ -1,11 +1,14 @@
 """Starts the evaluation flow from a command. Bad input is refused first, so Prefect is imported late."""
 
+import asyncio
 from pathlib import Path
 
-from ragmeter.evaluation.clients import check_reachable, open_system, require_cluster
+from ragmeter.evaluation.clients import open_local_judge, require_cluster
+from ragmeter.evaluation.plan import configure
 from ragmeter.evaluation.resume import plan_from_profile
-from ragmeter.evaluation.runs import Session
+from ragmeter.evaluation.runs import check_run
 from ragmeter.flows.failures import telling_of_failure
+from ragmeter.judge.cache import CACHE_FILE, Cache
 from ragmeter.models.runs import Options, Outcome
 from ragmeter.server.connection import prefect_server, warm_up
 from ragmeter.store.store import Store
@@ -24,8 +27,11 @@ def _get_ready(profile: Path, options: Options, resume: bool) -> None:
     """The flow plans the run again, so this copy of a large golden set must not outlive the checks."""
     store = Store()
     plan, resumed = plan_from_profile(profile, options, store, resume=resume)
-    check_reachable(plan, open_system(plan))
+    if resumed and resumed.status == "completed":
+        return
+    check_run(plan, store, resumed)
     require_cluster(plan.profile)
     warm_up()
-    if plan.profile.runner == "local":
-        Session(plan, store, resumed=resumed)  # loads local models, which the flow's session then finds loaded
+    if plan.profile.runner == "local":  # loads local models, which the flow then finds loaded
+        judge = open_local_judge(configure(plan, store.home, ""), Cache(store.home / CACHE_FILE), 0)
+        asyncio.run(judge.aclose())

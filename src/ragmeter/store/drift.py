@@ -1,6 +1,6 @@
 """Stores what a look for drift found, and the levels that users accept."""
 
-from ragmeter.models.drift import DriftReport
+from ragmeter.models.drift import CanaryResult, DriftReport
 from ragmeter.store.database import Database, select
 from ragmeter.store.spool import Change
 
@@ -19,3 +19,12 @@ def stored_drift(db: Database, run_id: str) -> DriftReport | None:
     """What was found when this run ended."""
     found = select(db, "SELECT result FROM stored.drift_checks WHERE run_id = ?", run_id)
     return DriftReport.model_validate(found[0]["result"]) if found else None
+
+
+def monitoring_changes(run_id: str, cache_id: str | None, canary: CanaryResult | None) -> list[Change]:
+    key = {"run_id": run_id}
+    return [Change("monitoring", [key | {"cache_id": cache_id, "canary": canary and canary.model_dump()}], key)]
+
+
+def has_monitoring_record(db: Database, run_id: str) -> bool:
+    return bool(select(db, "SELECT 1 FROM stored.monitoring WHERE run_id = ?", run_id))

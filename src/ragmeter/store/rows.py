@@ -1,14 +1,17 @@
 """Stores a run's rows, and reads them back."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ragmeter.models.rows import Answer, Call, Case, Row
 from ragmeter.store.database import Database, select
 from ragmeter.store.spool import Change
+from ragmeter.store.store import Store
 
 _TABLES = ("answers", "scores", "verdicts", "calls")
+_ROWS_IN_A_PAGE = 500
 
 
 def row_changes(run_id: str, rows: Sequence[Row]) -> list[Change]:
@@ -68,3 +71,13 @@ def read_rows(db: Database, run_id: str, positions: range = range(2**31 - 1)) ->
         }
         rows.append(Row.model_validate(record | parts))
     return rows
+
+
+def each_row(store: Store, run_id: str) -> Iterator[Row]:
+    """A completed run's rows, read a page at a time, so that a large run is never in memory whole."""
+    for start in itertools.count(0, _ROWS_IN_A_PAGE):
+        with store.reading() as db:
+            rows = read_rows(db, run_id, range(start, start + _ROWS_IN_A_PAGE))
+        yield from rows
+        if len(rows) < _ROWS_IN_A_PAGE:
+            return

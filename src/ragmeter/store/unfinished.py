@@ -5,6 +5,7 @@ import shutil
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
+from typing import Self
 
 from filelock import FileLock, Timeout
 from pydantic_core import to_json
@@ -19,10 +20,20 @@ class Workspace:
         self._run_id = run_id
         self._folder = home / "unfinished" / run_id
         self.journal = self._folder / "journal.jsonl"
+        self.finished = False  # set it, and the folder goes when the `with` block ends
         # The operating system drops the lock with the process, even after kill -9.
         self._lock = FileLock(self._folder / "lock", thread_local=False)
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release(force=True)
+        if self.finished:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
     def claim(self) -> None:
+        """Holds the run for this process until the `with` block ends."""
         with writing(self.journal):
             try:
                 self._lock.acquire(timeout=2)  # a reader may hold it for a moment, to see if it is free
@@ -30,11 +41,6 @@ class Workspace:
                 raise InputError(
                     f"Run {self._run_id} is going on in another process. Wait for it, or end it."
                 ) from None
-
-    def release(self, *, finished: bool) -> None:
-        self._lock.release()
-        if finished:
-            shutil.rmtree(self._folder, ignore_errors=True)
 
     def is_abandoned(self) -> bool:
         """Whether the run is unfinished, and no process works on it."""

@@ -5,18 +5,18 @@ import json
 import re
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ragmeter.config.sections import CaptureSettings, LangfuseSettings
-from ragmeter.metrics.metric import Input
-from ragmeter.metrics.scoring import IsExposed
-from ragmeter.models.rows import Answer, Score
+from ragmeter.metrics.metric import Metric
+from ragmeter.metrics.scoring import Exposure, missing_input
+from ragmeter.models.rows import Answer, Case, Score
 from ragmeter.tracing.api import Api, LangfuseError, Object
 from ragmeter.tracing.retrievals import Retrieval, read_observation
-from ragmeter.utils.text import count, encodable
+from ragmeter.utils.text import encodable
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 4.0  # seconds
 _SETTLE = 5.0  # seconds without news, after which no further search is expected: exporters flush that often
@@ -40,6 +40,12 @@ class _Seen:
         return self.enough and (not more_chunks_may_come or time.monotonic() - self.since >= _SETTLE)
 
 
+class Captured(NamedTuple):
+    answers: dict[str, Answer]
+    missed: int  # answers for which nothing usable came
+    error: str | None  # the last that Langfuse gave
+
+
 class Capture:
     """Use it on one event loop."""
 
@@ -48,14 +54,12 @@ class Capture:
         self._names = names
         self._looks = asyncio.Semaphore(_LOOKS_AT_ONCE)
         self._long_keys = {"attributes"}
-        self._missed = 0
-        self._problem: str | None = None
 
-    async def complete(self, answers: Mapping[str, Answer]) -> dict[str, Answer]:
+    async def complete(self, answers: Mapping[str, Answer]) -> Captured:
         """The answers of a batch, by trace id, with whatever arrives in time."""
         waiting = {trace for trace, answer in answers.items() if answer.error is None and self._lacks(answer)}
         seen = {trace: _Seen(answers[trace], enough=False) for trace in waiting}
-        pause = _FIRST_PAUSE
+        pause, problem = _FIRST_PAUSE, None
         with suppress(TimeoutError):
             async with asyncio.timeout(self._names.wait):
                 while waiting:
@@ -65,43 +69,26 @@ class Capture:
                         seen |= {trace: now for trace, now in looked.items() if now != seen[trace]}
                         waiting -= {trace for trace in waiting if seen[trace].is_final(answers[trace])}
                     except LangfuseError as error:
-                        self._problem = str(error)
+                        problem = str(error)
                         if error.unsupported or error.status == 401:
                             break
                         pause = max(pause, error.wait or 0)
                     if waiting:
                         await asyncio.sleep(pause)
                         pause = min(2 * pause, _LONGEST_PAUSE)
-        self._missed += sum(not each.enough for each in seen.values())
-        return {**answers, **{trace: each.answer for trace, each in seen.items()}}
+        completed = {**answers, **{trace: each.answer for trace, each in seen.items()}}
+        return Captured(completed, sum(not each.enough for each in seen.values()), problem)
 
-    async def score(self, answer: Answer, scoring: Callable[[IsExposed], Awaitable[Score]], shown: IsExposed) -> Score:
+    def score_without_chunks(self, metric: Metric, case: Case, answer: Answer, exposure: Exposure) -> Score | None:
         """Chunks that never arrived are unknown, not absent, so they never score as an empty retrieval.
 
         The score fails if other rows have theirs. If none has, the system shows no chunks, and it is not applicable.
         """
-        needed: list[Input] = []
-
-        async def is_exposed(field: Input) -> bool | None:
-            if self._names.retrieval and answer.error is None and answer.retrieved_contexts is None:
-                needed.append(field)
-                return False
-            return await shown(field)
-
-        score = await scoring(is_exposed)
-        if not needed:
-            return score
+        never_arrived = self._names.retrieval and answer.error is None and answer.retrieved_contexts is None
+        if not (never_arrived and (field := missing_input(metric, case, answer))):
+            return None
         reason = f"No observation `{self._names.retrieval}` with chunks was read from Langfuse for this answer."
-        return Score.failed(reason) if await shown(needed[0]) else Score.not_applicable(reason)
-
-    def notes(self) -> list[str]:
-        if not self._missed:
-            return []
-        cure = self._problem or (
-            "Check the names under [langfuse.capture] and that the system continues the `traceparent` header, "
-            f"or raise `wait` from {self._names.wait:g} s."
-        )
-        return [f"Capture from Langfuse found nothing usable for {count(self._missed, 'row')}. {cure}"]
+        return Score.failed(reason) if exposure[field] else Score.not_applicable(reason)
 
     def _lacks(self, answer: Answer) -> bool:
         chunks = self._names.retrieval and answer.retrieved_contexts is None

@@ -10,9 +10,8 @@ from urllib.parse import quote
 
 from ragmeter.config.sections import LangfuseSettings
 from ragmeter.errors import RagmeterError
-from ragmeter.evaluation.runs import Session
 from ragmeter.models.runs import Run
-from ragmeter.store.deliveries import Delivery, read_delivery, undelivered_runs
+from ragmeter.store.deliveries import Delivery, read_delivery
 from ragmeter.store.rows import read_rows
 from ragmeter.store.runs import run_changes
 from ragmeter.store.store import Store
@@ -173,27 +172,6 @@ class _Attempt:
         async with asyncio.TaskGroup() as group:
             for sender in self._senders:
                 group.create_task(sender.send([item for item in items if item.kind == sender.kind]))
-
-
-# A run's end may be held up for 10 s. The rest is for recording what was sent.
-SECONDS_TO_SEND = 8.5
-
-
-def send_traces(session: Session) -> None:
-    """Does nothing without `[langfuse]`. What is left pending goes into the session's remarks."""
-    profile = session.plan.profile
-    if profile.langfuse is None:
-        return
-    deadline = time.monotonic() + SECONDS_TO_SEND
-
-    try:
-        exporter = Exporter(session.store, profile.langfuse, deadline)
-        with session.store.reading() as db:
-            runs = undelivered_runs(db, profile.name)
-        session.remarks += notices(exporter.deliver(runs))
-        session.run = exporter.linked.get(session.run.run_id, session.run)
-    except RagmeterError as error:
-        session.remarks.append(f"Traces are pending for Langfuse. {error} Then `ragmeter sync` sends them.")
 
 
 def notices(deliveries: Sequence[Delivery]) -> list[str]:

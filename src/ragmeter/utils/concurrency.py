@@ -3,62 +3,25 @@
 import asyncio
 import os
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import Future
 from contextvars import copy_context
 from functools import cache
 from typing import Any, Generic, Literal, TypeVar
 
-from ragmeter.errors import JudgeFailure
+import anyio
+from anyio.from_thread import BlockingPortal
+
+from ragmeter.errors import JudgeFailure, RagmeterError
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 
-class LoopThread:
-    """An event loop on a thread of its own.
-
-    All of a run's tasks share it, so that limits hold across them. It also works beside a notebook's running loop.
-    """
-
-    def __init__(self) -> None:
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="ragmeter", daemon=True)
-        self._admission = threading.Lock()
-        self._closed = False
-        self._thread.start()
-
-    def run(self, work: Coroutine[Any, Any, T]) -> T:
-        return self._submit(work).result()
-
-    async def visit(self, work: Coroutine[Any, Any, T]) -> T:
-        """`run`, for a caller on another event loop."""
-        return await asyncio.wrap_future(self._submit(work))
-
-    def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
-        with self._admission:
-            if self._closed:
-                work.close()
-                raise RuntimeError("The run has ended.")
-            return asyncio.run_coroutine_threadsafe(work, self._loop)
-
-    def close(self, tidy: Callable[[], Awaitable[object]] | None = None) -> None:
-        """Cancels what still runs, which releases the threads that wait for it."""
-        with self._admission:
-            self._closed = True
-        asyncio.run_coroutine_threadsafe(_wind_down(tidy), self._loop).result()
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
-
-
-async def _wind_down(tidy: Callable[[], Awaitable[object]] | None) -> None:
-    while others := asyncio.all_tasks() - {asyncio.current_task()}:
-        for task in others:
-            task.cancel()
-        await asyncio.gather(*others, return_exceptions=True)
-    if tidy:
-        await tidy()
-    await asyncio.get_running_loop().shutdown_asyncgens()
+async def call_on(loop: BlockingPortal, work: Callable[..., Awaitable[T]], *arguments: object) -> T:
+    """Runs a coroutine function on another thread's event loop, without blocking this one."""
+    started: Future[T] = await asyncio.to_thread(lambda: loop.start_task_soon(work, *arguments))
+    return await asyncio.wrap_future(started)
 
 
 async def together(*work: Awaitable[T]) -> list[T]:
@@ -70,27 +33,66 @@ async def together(*work: Awaitable[T]) -> list[T]:
     return [outcome for outcome in outcomes if not isinstance(outcome, BaseException)]
 
 
-class Lane:
-    """Works through batches in the order of their arrival, a bounded number of items at a time.
+class Stop:
+    """The first error that ended a run. Any thread may set it."""
+
+    def __init__(self) -> None:
+        self.error: BaseException | None = None
+
+    def set(self, error: BaseException) -> None:
+        self.error = self.error or error
+
+    def check(self) -> None:
+        if self.error:
+            raise self.error
+
+
+class WorkQueue:
+    """Works through batches in the order of their arrival, `width` items at a time. Use it on one event loop.
 
     The next batch starts while the last items of this one finish, so that the endpoint never idles between them.
     """
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, stop: Stop) -> None:
         self._slots = asyncio.Semaphore(width)
         self._entrance = asyncio.Lock()
+        self._stop = stop
+        self._running: set[asyncio.Task[Any]] = set()
 
-    async def work_through(self, items: Iterable[T], work: Callable[[T], Coroutine[Any, Any, None]]) -> None:
+    async def map(self, work: Callable[[Item], Awaitable[T]], items: Iterable[Item]) -> list[T]:
+        """After an error that stops the run no further item starts. Those under way finish: they are paid for."""
         started = []
         async with self._entrance:
             for item in items:
                 await self._slots.acquire()
-                started.append(asyncio.create_task(work(item)))
-                started[-1].add_done_callback(lambda _: self._slots.release())
-        await together(*started)
+                if self._stop.error:
+                    self._slots.release()
+                    break
+                started.append(task := asyncio.create_task(self._stop_on_error(work, item)))
+                self._running.add(task)
+                task.add_done_callback(self._done)
+        try:
+            return await together(*started)
+        finally:
+            self._stop.check()
+
+    async def cancel(self) -> None:
+        for task in self._running:
+            task.cancel()
+        await asyncio.gather(*self._running, return_exceptions=True)
+
+    async def _stop_on_error(self, work: Callable[[Item], Awaitable[T]], item: Item) -> T:
+        try:
+            return await work(item)
+        except RagmeterError as error:
+            self._stop.set(error)
+            raise
+
+    def _done(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        self._slots.release()
 
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
@@ -158,12 +160,21 @@ async def in_thread(work: Callable[[], Any]) -> Any:
     return await asyncio.wrap_future(outcome)
 
 
-def lasting_loop(purpose: Literal["system", "metrics"]) -> LoopThread:
+def lasting_loop(purpose: Literal["system", "metrics"]) -> BlockingPortal:
     """Never closed: users keep clients at module level, and those stay bound to the first loop that ran them."""
     return _loop_of_process(purpose, os.getpid())
 
 
 @cache
-def _loop_of_process(_purpose: str, _process: int) -> LoopThread:
+def _loop_of_process(_purpose: str, _process: int) -> BlockingPortal:
     """By process, since a fork inherits no threads."""
-    return LoopThread()
+    ready: Future[BlockingPortal] = Future()
+
+    async def serve() -> None:
+        async with BlockingPortal() as portal:
+            ready.set_result(portal)
+            await portal.sleep_until_stopped()
+
+    # Not by start_blocking_portal, whose exit would wait for a user's function that hangs.
+    threading.Thread(target=anyio.run, args=(serve,), daemon=True).start()
+    return ready.result()

@@ -29,10 +29,28 @@ class Progress:
             self.advance(stage, 0)
 
     def advance(self, stage: str, steps: int = 1) -> None:
-        self._done[stage] += steps
+        self._done[stage] = min(self._done[stage] + steps, self._totals[stage])  # a retried task counts twice
         if self._watcher:
             self._watcher(stage, self._done[stage], self._totals[stage])
 
     @property
     def share(self) -> float:
         return sum(self._done.values()) / sum(self._totals.values())
+
+
+_progress: ContextVar[Progress | None] = ContextVar("progress", default=None)
+
+
+@contextmanager
+def counting(totals: dict[str, int]) -> Iterator[Progress]:
+    """Inside it, `advance` counts towards these totals, also from tasks and threads that are started there."""
+    token = _progress.set(progress := Progress(totals))
+    try:
+        yield progress
+    finally:
+        _progress.reset(token)
+
+
+def advance(stage: str) -> None:
+    if progress := _progress.get():
+        progress.advance(stage)
