@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from ragmeter.dataset.cells import BadCell, as_number, as_text, is_blank
-from ragmeter.dataset.json_yaml import read_document, read_json
+from ragmeter.dataset.json_files import read_document, read_json
 from ragmeter.dataset.names import plain
 from ragmeter.dataset.other_tools import unwrap
 from ragmeter.dataset.settings import DETECT, ReadingSettings
@@ -73,7 +73,7 @@ def _read_file(path: Path, settings: ReadingSettings) -> Table:
     check_size(name, len(content))
     # The readers that need a large library are imported only for a file of their kind.
     if content.startswith(_WORKBOOK_SIGNS):
-        from ragmeter.dataset.spreadsheets import read_workbook
+        from ragmeter.dataset.workbook import read_workbook
 
         return read_workbook(name, content, settings)
     if content.startswith(b"PAR1") and b"\0" in content:
@@ -84,7 +84,7 @@ def _read_file(path: Path, settings: ReadingSettings) -> Table:
     if not text.strip():
         raise InputError(f"{name} is empty. Add a header and at least one row.")
     if suffix in (".yaml", ".yml"):
-        from ragmeter.dataset.json_yaml import read_yaml
+        from ragmeter.dataset.yaml_files import read_yaml
 
         table = read_yaml(name, text, settings)
     elif suffix in (".json", ".jsonl", ".ndjson") or re.match(r'[\s\[]*\{\s*"', text):

@@ -1,21 +1,14 @@
-"""CSV files and workbooks: grids of cells in which a header has to be found."""
+"""Reads CSV and TSV, and finds the header in any grid of cells."""
 
 import csv
 import io
 import re
-import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from datetime import date, time, timedelta
 from itertools import islice
-from pathlib import PurePosixPath
-from typing import Any, NamedTuple
-from xml.etree import ElementTree
+from typing import NamedTuple
 
 from pydantic import JsonValue
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from ragmeter.dataset.cells import is_blank
 from ragmeter.dataset.names import QUESTION_NAMES, is_known, plain
@@ -23,20 +16,23 @@ from ragmeter.dataset.settings import ReadingSettings
 from ragmeter.dataset.table import (
     MAX_CELL_CHARACTERS,
     TOO_LONG,
-    PastLimit,
     Table,
     TableRow,
     check_size,
-    choose_part,
     name_rows,
-    tidy,
 )
 from ragmeter.errors import InputError
-from ragmeter.utils.text import shorten
 
 Line = tuple[int, Sequence[JsonValue]]  # a row's number and its cells
 
 HEADER_SEARCH = 30  # lines that are not empty
+_SEPARATORS = ",\t;|"
+_NO_SEPARATOR = "\x1f"
+_HOLDS_A_ROW = re.compile(r"\n[^\t\n]+\t")
+_DECLARED = re.compile(r'"?sep=([^"\r\n])"?[,;\t]*(\r\n|\r|\n)', re.IGNORECASE)  # a first line that Excel obeys
+_RISKY = re.compile(r"'*(?:[\t\r\n]|\s*[=+\-@＝＋－＠])")
+# Text such as `'+' joins strings` opens with a quotation and no escape, so the escape of `+' joins` is two apostrophes.
+_QUOTATION = re.compile(r"'[=+\-@][\w=+\-@]*'(?!\w)")
 
 
 class Fit(NamedTuple):
@@ -44,6 +40,80 @@ class Fit(NamedTuple):
 
     has_question: bool = False
     known: int = 0
+
+
+class _Unparsed(InputError):
+    pass
+
+
+def read_delimited(name: str, text: str, settings: ReadingSettings) -> Table:
+    # The limit is the whole process's, so it is never lowered.
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
+    if declared := _DECLARED.match(text):
+        text, separator = text[declared.end() :], declared[1]
+    else:
+        head = text[:1_000_000]
+        separator = max(_SEPARATORS, key=lambda separator: _likelihood(head, separator, settings))
+        # In a file of one column, commas are part of the text.
+        if not _likelihood(head, separator, settings)[1]:
+            separator = _NO_SEPARATOR
+    try:
+        grid = list(_lines(name, text, separator))
+    except _Unparsed as error:
+        grid = _without_quoting(text, separator, error)
+    _refuse_swallowed_rows(name, text, separator, grid)
+    return from_grid(name, grid, settings)
+
+
+def _lines(name: str, text: str, separator: str, *, strict: bool = True) -> Iterator[Line]:
+    number = 0
+    rows = csv.reader(io.StringIO(text, newline=""), delimiter=separator, strict=strict, skipinitialspace=True)
+    try:
+        for number, cells in enumerate(rows, 1):
+            if max(map(len, cells), default=0) > MAX_CELL_CHARACTERS:
+                raise InputError(f"{name}, row {number}: {TOO_LONG}.")
+            yield number, [unescape(cell) if cell[:1] == "'" else cell for cell in cells]
+    except csv.Error as error:
+        if "field limit" in str(error):
+            raise InputError(f"{name}, row {number + 1}: {TOO_LONG}, or close its quote.") from None
+        raise _Unparsed(
+            f"{name}, row {number + 1}: a quote is not closed, or text follows it. "
+            'Put the whole cell in double quotes, and double those inside it: "a ""b"" c".'
+        ) from None
+
+
+def _without_quoting(text: str, separator: str, error: InputError) -> list[Line]:
+    lines = re.split(r"\r\n|\r|\n", text)
+    if not _may_be_unquoted(lines, separator) or max(map(len, lines)) > MAX_CELL_CHARACTERS:
+        raise error
+    return [(number, line.split(separator)) for number, line in enumerate(lines, 1)]
+
+
+def _may_be_unquoted(lines: list[str], separator: str) -> bool:
+    """Many programs write TSV with no quoting. That reading is safe only if it gives every line the same width."""
+    return separator == "\t" and len({line.count(separator) for line in lines if line.strip()}) <= 1
+
+
+def _refuse_swallowed_rows(name: str, text: str, separator: str, grid: list[Line]) -> None:
+    """With no quoting, a cell that opens with a quote and a later `55"` look like one cell of several lines."""
+    spanning = (number for number, cells in grid for cell in map(str, cells) if _HOLDS_A_ROW.search(cell))
+    if separator == "\t" and (row := next(spanning, None)) and _may_be_unquoted(text.split("\n"), separator):
+        raise InputError(
+            f"{name}, row {row}: a quote opens a cell that takes in whole rows below it. "
+            "Remove that quote, or save the file as xlsx or JSON Lines."
+        )
+
+
+def _likelihood(head: str, separator: str, settings: ReadingSettings) -> tuple[Fit, bool, float]:
+    """How well the header fits, whether it has several cells, and the share of lines that are as wide."""
+    lines: list[Line] = []
+    with suppress(InputError):
+        lines += islice((line for line in _lines("", head, separator, strict=False) if filled(line[1])), HEADER_SEARCH)
+    if not lines:
+        return Fit(), False, 0
+    header, *body = (cells for _, cells in lines[find_header(lines, settings) :])
+    as_wide = sum(len(cells) == len(header) for cells in body) / (len(body) or 1)
+    return fit(header, settings), len(header) > 1, as_wide
 
 
 def fit(cells: Sequence[JsonValue], settings: ReadingSettings) -> Fit:
@@ -127,196 +197,8 @@ def _name_columns(where: str, names: list[str], body: list[Line]) -> dict[int, s
     return columns
 
 
-_SEPARATORS = ",\t;|"
-_NO_SEPARATOR = "\x1f"
-_HOLDS_A_ROW = re.compile(r"\n[^\t\n]+\t")
-_DECLARED = re.compile(r'"?sep=([^"\r\n])"?[,;\t]*(\r\n|\r|\n)', re.IGNORECASE)  # a first line that Excel obeys
-
-
-class _Unparsed(InputError):
-    pass
-
-
-def read_delimited(name: str, text: str, settings: ReadingSettings) -> Table:
-    # The limit is the whole process's, so it is never lowered.
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
-    if declared := _DECLARED.match(text):
-        text, separator = text[declared.end() :], declared[1]
-    else:
-        head = text[:1_000_000]
-        separator = max(_SEPARATORS, key=lambda separator: _likelihood(head, separator, settings))
-        # In a file of one column, commas are part of the text.
-        if not _likelihood(head, separator, settings)[1]:
-            separator = _NO_SEPARATOR
-    try:
-        grid = list(_lines(name, text, separator))
-    except _Unparsed as error:
-        grid = _without_quoting(text, separator, error)
-    _refuse_swallowed_rows(name, text, separator, grid)
-    return from_grid(name, grid, settings)
-
-
-def _lines(name: str, text: str, separator: str, *, strict: bool = True) -> Iterator[Line]:
-    number = 0
-    rows = csv.reader(io.StringIO(text, newline=""), delimiter=separator, strict=strict, skipinitialspace=True)
-    try:
-        for number, cells in enumerate(rows, 1):
-            if max(map(len, cells), default=0) > MAX_CELL_CHARACTERS:
-                raise InputError(f"{name}, row {number}: {TOO_LONG}.")
-            yield number, [unescape(cell) if cell[:1] == "'" else cell for cell in cells]
-    except csv.Error as error:
-        if "field limit" in str(error):
-            raise InputError(f"{name}, row {number + 1}: {TOO_LONG}, or close its quote.") from None
-        raise _Unparsed(
-            f"{name}, row {number + 1}: a quote is not closed, or text follows it. "
-            'Put the whole cell in double quotes, and double those inside it: "a ""b"" c".'
-        ) from None
-
-
-def _without_quoting(text: str, separator: str, error: InputError) -> list[Line]:
-    lines = re.split(r"\r\n|\r|\n", text)
-    if not _may_be_unquoted(lines, separator) or max(map(len, lines)) > MAX_CELL_CHARACTERS:
-        raise error
-    return [(number, line.split(separator)) for number, line in enumerate(lines, 1)]
-
-
-def _may_be_unquoted(lines: list[str], separator: str) -> bool:
-    """Many programs write TSV with no quoting. That reading is safe only if it gives every line the same width."""
-    return separator == "\t" and len({line.count(separator) for line in lines if line.strip()}) <= 1
-
-
-def _refuse_swallowed_rows(name: str, text: str, separator: str, grid: list[Line]) -> None:
-    """With no quoting, a cell that opens with a quote and a later `55"` look like one cell of several lines."""
-    spanning = (number for number, cells in grid for cell in map(str, cells) if _HOLDS_A_ROW.search(cell))
-    if separator == "\t" and (row := next(spanning, None)) and _may_be_unquoted(text.split("\n"), separator):
-        raise InputError(
-            f"{name}, row {row}: a quote opens a cell that takes in whole rows below it. "
-            "Remove that quote, or save the file as xlsx or JSON Lines."
-        )
-
-
-def _likelihood(head: str, separator: str, settings: ReadingSettings) -> tuple[Fit, bool, float]:
-    """How well the header fits, whether it has several cells, and the share of lines that are as wide."""
-    lines: list[Line] = []
-    with suppress(InputError):
-        lines += islice((line for line in _lines("", head, separator, strict=False) if filled(line[1])), HEADER_SEARCH)
-    if not lines:
-        return Fit(), False, 0
-    header, *body = (cells for _, cells in lines[find_header(lines, settings) :])
-    as_wide = sum(len(cells) == len(header) for cells in body) / (len(body) or 1)
-    return fit(header, settings), len(header) > 1, as_wide
-
-
-_CELL_WITH_CONTENT = re.compile(rb'<(?:\w+:)?c\s[^<>]*?\br="([A-Z]+)(\d+)"[^<>]*(?<!/)>')
-_ERROR_CELL = re.compile(rb'<c r="([A-Z]+)(\d+)"[^<>]*\bt="e"')
-# A formula whose result is empty text has the type "str". One that was never worked out has no type.
-_UNSAVED_FORMULA = re.compile(rb'<c r="([A-Z]+)(\d+)"(?: s="\d+")?><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
-
-
-def read_workbook(name: str, content: bytes, settings: ReadingSettings) -> Table:
-    try:
-        parts = _sheet_parts(name, content) if content.startswith(b"PK") else {}
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        sheets = {
-            about.name: book.get_sheet_by_name(about.name)
-            for about in book.sheets_metadata
-            if about.typ == SheetTypeEnum.WorkSheet
-            and (about.visible == SheetVisibleEnum.Visible or settings.sheet is not None)
-        }
-        fits = {title: _fit(sheet, settings) for title, sheet in sheets.items() if sheet.height}
-        if not fits:
-            return Table(name, (), ())
-        title, notes = choose_part(name, "sheet", fits, settings)
-        place = f"{name}, sheet {title}" if len(fits) > 1 else name
-        cells = sheets[title].to_python(skip_empty_area=False)
-        _fill_merged(cells, sheets[title])
-        table = from_grid(place, _grid(cells), settings)
-    except PastLimit as error:
-        raise InputError(f"{name}: {error}.") from None
-    except (CalamineError, zipfile.BadZipFile, zlib.error, ElementTree.ParseError, RuntimeError, OSError) as error:
-        raise InputError(
-            f"{name} cannot be read as a workbook ({shorten(str(error), 80)}). Save it again as xlsx, with no password."
-        ) from None
-    notes += _check_cells(table, cells, parts.get(title, b""))
-    return replace(table, notes=(*notes, *table.notes))
-
-
-def _sheet_parts(name: str, content: bytes) -> dict[str, bytes]:
-    """Each sheet's XML. Calamine fills the whole rectangle around a sheet's cells, so its size is checked first."""
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        check_size(name, sum(part.file_size for part in archive.infolist()))
-        paths = {PurePosixPath(path).name: path for path in archive.namelist()}
-        if not {"workbook.xml", "workbook.xml.rels"} <= paths.keys():
-            return {}
-        links = ElementTree.fromstring(archive.read(paths["workbook.xml.rels"]))
-        files = {link.get("Id"): PurePosixPath(link.get("Target", "")).name for link in links}
-        parts = {
-            sheet.get("name", ""): archive.read(paths[files[link]])
-            for sheet in ElementTree.fromstring(archive.read(paths["workbook.xml"])).iterfind(".//{*}sheet")
-            for attribute, link in sheet.items()
-            if attribute.endswith("}id") and files.get(link) in paths
-        }
-    for part in parts.values():
-        if places := _CELL_WITH_CONTENT.findall(part):
-            width = max(map(_column_number, {letters for letters, _ in places}))
-            check_size(name, cells=width * max(int(row) for _, row in places))
-    return parts
-
-
-def _column_number(letters: bytes) -> int:
-    return sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters)))
-
-
-def _fit(sheet: CalamineSheet, settings: ReadingSettings) -> Fit:
-    lines = [line for line in _grid(sheet.to_python(nrows=4 * HEADER_SEARCH)) if filled(line[1])]
-    start = find_header(lines, settings) if lines else 0
-    return fit(lines[start][1], settings) if lines[start + 1 :] else Fit()
-
-
-def _grid(cells: list[list[Any]]) -> list[Line]:
-    return [(number, [_cell(cell) for cell in row]) for number, row in enumerate(cells, 1)]
-
-
-def _cell(cell: Any) -> JsonValue:
-    return int(cell) if type(cell) is float and cell.is_integer() and abs(cell) < 1e16 else tidy(cell)
-
-
-def _fill_merged(cells: list[list[Any]], sheet: CalamineSheet) -> None:
-    """A cell merged downwards, often a category, holds for each row that it spans."""
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or []:
-        for row in cells[top + 1 : bottom + 1]:
-            if left < len(row) and filled(row):
-                row[left] = cells[top][left]
-
-
-def _check_cells(table: Table, cells: list[list[Any]], part: bytes) -> list[str]:
-    """What a workbook shows otherwise than it is read."""
-    numbers = {row.number for row in table.rows}
-    notes = []
-    for pattern, cause in ((_ERROR_CELL, "an error value"), (_UNSAVED_FORMULA, "a formula with no saved result")):
-        if places := [(letters + row).decode() for letters, row in pattern.findall(part)]:
-            notes.append(f"Read as empty, for holding {cause}: {shorten(', '.join(places), 80)}.")
-    # A column of dates is meant. A date among other text was more likely typed as 1/2.
-    dated: set[int] = set()
-    for place in range(len(cells[0])):
-        column = {number: cells[number - 1][place] for number in numbers if cells[number - 1][place] != ""}
-        dates = {number for number, cell in column.items() if isinstance(cell, date | time | timedelta)}
-        if len(dates) < len(column):
-            dated |= dates
-    if dated:
-        notes.append(
-            f"Found a date among text in {name_rows(sorted(dated))}. If it was typed as text, such as 1/2, "
-            "format the cell as text and type it again."
-        )
-    return notes
-
-
-_RISKY = re.compile(r"'*(?:[\t\r\n]|\s*[=+\-@＝＋－＠])")
-# Text such as `'+' joins strings` opens with a quotation and no escape, so the escape of `+' joins` is two apostrophes.
-_QUOTATION = re.compile(r"'[=+\-@][\w=+\-@]*'(?!\w)")
-
-
 def escape(text: str) -> str:
+    """Puts an apostrophe before text that a spreadsheet would run as a formula (CSV injection)."""
     if not _RISKY.match(text) or _QUOTATION.match(text):
         return text
     return "''" + text if _QUOTATION.match("'" + text) else "'" + text
