@@ -178,6 +178,18 @@ def test_the_encoding_can_be_named(save):
     assert (table.rows[0].cells, table.notes) == ({"question": "что"}, ())
 
 
+def test_a_file_in_two_encodings_gets_a_note_and_is_refused_once_one_is_named(save):
+    path = save("f.csv", "question\nGröße\n".encode() + "Größe\n".encode("cp1252"))
+    assert "is not UTF-8, and was read as" in read_table(path).notes[0]
+    with pytest.raises(InputError, match=r"line 3: not utf-8.*`encoding`"):
+        read_table(path, ReadingSettings(encoding="utf-8"))
+
+
+def test_a_fenced_table_may_hold_a_code_block(save):
+    table = read_table(save("f.csv", '```csv\nquestion,reference\nHow?,"Run\n```\nls\n```\nthere"\n```\n'))
+    assert [row.cells["reference"] for row in table.rows] == ["Run\n```\nls\n```\nthere"]
+
+
 def test_yaml_text_stays_text_and_anchors_work(save):
     text = "- &first {question: 12:30, reference: 1.10, category: off}\n- <<: *first\n  question: 2024-01-02\n"
     assert [row.cells for row in read_table(save("f.yaml", text)).rows] == [
@@ -231,8 +243,7 @@ REFUSED = [
     ("f.csv", 'question,reference\n"Why?,So\nHow?,Thus\n', "row 2: a quote is not closed"),
     ("f.csv", 'question,reference\n"Why?,So\n"How?",Thus\n', "row 2: a quote is not closed"),
     ("f.csv", "question,question\nWhy?,How?\n", "row 1: two columns are called `question`"),
-    ("f.csv", "question\nGröße\n".encode() + "Größe\n".encode("cp1252"), "line 3: not UTF-8"),
-    ("f.csv", codecs.encode(b"question", "zlib") + b"\0", "is not a table"),
+    ("f.csv", codecs.encode(b"question", "zlib") + b"\0", "is not a table.*`encoding`"),
     ("f.csv", "question\n" + "x" * (MAX_CELL_CHARACTERS + 1), "row 2: a cell has more than 10,000,000"),
     ("f.jsonl", '{"question": "a"}\n{"question": "b"\n{"question": "c"}\n', "line 2: not valid JSON"),
     ("f.jsonl", '{"question": "a"}\n7\n', "row 2: not a record"),

@@ -8,7 +8,7 @@ from pypdf import PdfWriter
 from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
 from ragmeter.dataset.corpus import Document
-from ragmeter.generate.documents import read_library
+from ragmeter.generate.documents import read_documents
 from ragmeter.generate.passages import PASSAGE_CHARACTERS, Passages, passages_of
 
 
@@ -30,11 +30,11 @@ def pdf(*pages, password=None):
     return content.getvalue()
 
 
-def library_of(folder, files):
+def corpus_of(folder, files):
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
-    return read_library(folder)
+    return read_documents(folder)
 
 
 def test_each_kind_of_file_gives_its_text_under_its_relative_path(tmp_path):
@@ -49,15 +49,16 @@ def test_each_kind_of_file_gives_its_text_under_its_relative_path(tmp_path):
         "d.pdf": pdf("Page one.", "Page two.", password=""),
         ".git/notes.txt": b"Hidden.",
     }
-    library = library_of(tmp_path, files)
-    assert {each.id: (each.title, " ".join(each.text.split())) for each in library.documents} == {
+    corpus = corpus_of(tmp_path, files)
+    assert {each.id: (each.title, " ".join(each.text.split())) for each in corpus.documents} == {
         "a.TXT": ("a", "Grüße aus Köln"),
         "help/b.md": ("Returns", "# Returns Free."),
         "help/c.html": ("Łódź", "Café in Łódź | Tea | 2"),
         "d.pdf": ("d", "Page one. Page two."),
     }
-    assert (library.skipped, library.notes) == ({}, [])
-    assert [each.id for each in read_library(tmp_path / "d.pdf").documents] == ["d.pdf"]
+    assert corpus.skipped == {}
+    assert [note.split(",")[0] for note in corpus.notes] == ["help/c.html: it is not UTF-8"]
+    assert [each.id for each in read_documents(tmp_path / "d.pdf").documents] == ["d.pdf"]
 
 
 @pytest.mark.parametrize(
@@ -74,18 +75,18 @@ def test_each_kind_of_file_gives_its_text_under_its_relative_path(tmp_path):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_file_that_gives_no_text_is_named(tmp_path, name, content, words):
-    library = library_of(tmp_path, {name: content})
-    assert library.documents == []
-    assert words in library.skipped[name]
+    corpus = corpus_of(tmp_path, {name: content})
+    assert corpus.documents == []
+    assert words in corpus.skipped[name]
 
 
 def test_links_pipes_and_partly_scanned_files_are_named(tmp_path):
     (tmp_path / "loop").symlink_to(tmp_path)
     (tmp_path / "gone.txt").symlink_to(tmp_path / "nowhere")
     os.mkfifo(tmp_path / "pipe.txt")
-    library = library_of(tmp_path, {"half.pdf": pdf("Hello", "")})
-    assert set(library.skipped) == {"loop", "gone.txt", "pipe.txt"}
-    assert library.notes == ["half.pdf: 1 page had no text, and may be scanned: 2."]
+    corpus = corpus_of(tmp_path, {"half.pdf": pdf("Hello", "")})
+    assert set(corpus.skipped) == {"loop", "gone.txt", "pipe.txt"}
+    assert corpus.notes == ["half.pdf: 1 page had no text, and may be scanned: 2."]
 
 
 @given(st.lists(st.sampled_from(["Word. ", "\n\n", "\n", "x" * 900, "- item ", "長い文。"]), max_size=40))

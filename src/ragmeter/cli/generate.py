@@ -25,19 +25,19 @@ def generate(
 ) -> None:
     """Draft a golden set from your documents. The profile's judge, an LLM, writes and checks it."""
     from ragmeter.config.profile import load_profile
-    from ragmeter.generate.documents import read_library
+    from ragmeter.generate.checkpoint import check_out
+    from ragmeter.generate.documents import read_documents
     from ragmeter.generate.generation import choose_kinds, generate_golden_set, require_llm
-    from ragmeter.generate.ledger import check_out
     from ragmeter.utils.files import home
 
     settings, chosen = load_profile(profile), choose_kinds(names(kinds))
     require_llm(settings)
     check_out(out, resume=resume)
-    library = read_library(docs)
-    for name, reason in library.skipped.items():
+    corpus = read_documents(docs)
+    for name, reason in corpus.skipped.items():
         warn(f"Skipped {name}: {reason}")
     with showing_progress():
-        result = generate_golden_set(library, out, settings, home(), wanted=count, kinds=chosen, resume=resume)
+        result = generate_golden_set(corpus, out, settings, home(), wanted=count, kinds=chosen, resume=resume)
     if as_json:
         print_json(result)
     else:

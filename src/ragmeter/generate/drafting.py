@@ -1,4 +1,4 @@
-"""One try at one question: the model writes it, and the judge checks it."""
+"""Drafts one question: the model writes it, and the judge checks it."""
 
 import re
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from ragmeter.dataset.cases import derived_id
 from ragmeter.dataset.corpus import Document
 from ragmeter.dataset.review import find_duplicates
 from ragmeter.errors import JudgeFailure
-from ragmeter.generate.ledger import Ledger
+from ragmeter.generate.checkpoint import Checkpoint
 from ragmeter.generate.passages import Passages
 from ragmeter.generate.prompts import ANSWERABLE, WRITING, Draft, Kind, as_data, read_answerable, read_draft
 from ragmeter.judge.interface import AskClaims, AskSupport, Judge
@@ -45,32 +45,34 @@ class Attempt:
     turn: int  # how often these sources were tried before
 
     @cached_property
-    def place(self) -> str:
+    def passage_hash(self) -> str:
         return digest([self.sources[0].id, self.sources[0].text])
 
     @property
     def key(self) -> str:
-        return f"{self.place}:{self.kind}:{self.turn}"
+        return f"{self.passage_hash}:{self.kind}:{self.turn}"
 
 
 class Drafter:
-    def __init__(self, chat: Chat, judges: Sequence[Judge], passages: Passages, ledger: Ledger) -> None:
+    def __init__(self, chat: Chat, judges: Sequence[Judge], passages: Passages, checkpoint: Checkpoint) -> None:
         self._chat = chat
         self._judges = judges
         self._passages = passages
-        self._ledger = ledger
+        self._checkpoint = checkpoint
         self.last_failure: str | None = None
 
-    async def settle(self, attempt: Attempt) -> bool:
-        """Whether it gave an item. Either outcome is in the ledger when it returns."""
+    async def try_draft(self, attempt: Attempt) -> bool:
+        """Writes and checks a question, and says whether it was kept. Either outcome is saved in the checkpoint."""
         try:
             draft = await self._write(attempt)
-            # The second look for duplicates sees what was kept while the judge worked.
-            fault = self._flaw(draft) or await self._check(attempt, draft) or self._flaw(draft)
+            # The question is checked again last, since a duplicate of it may have been kept while the judge worked.
+            rejection = (
+                self._check_question(draft) or await self._check_sources(attempt, draft) or self._check_question(draft)
+            )
         except JudgeFailure as failure:
-            fault, self.last_failure = "unusable_reply", str(failure)
-        if fault:
-            self._ledger.add("rejected", attempt.key, fault)
+            rejection, self.last_failure = "unusable_reply", str(failure)
+        if rejection:
+            self._checkpoint.add("rejected", attempt.key, rejection)
             return False
         answerable = attempt.kind != "unanswerable"
         item = {
@@ -85,32 +87,32 @@ class Drafter:
             "written_by": self._chat.settings.model,
             "source_text": "\n\n".join(source.text for source in attempt.sources),
         }
-        self._ledger.add("item", attempt.key, item)
-        self._ledger.publish()
+        self._checkpoint.add("item", attempt.key, item)
+        self._checkpoint.write_golden_set()
         return True
 
     async def _write(self, attempt: Attempt) -> Draft:
-        drafts = self._ledger.facts["draft"]
+        drafts = self._checkpoint.entries["draft"]
         if attempt.key not in drafts:
-            asked = [draft["question"] for key, draft in drafts.items() if key.startswith(attempt.place)]
+            asked = [draft["question"] for key, draft in drafts.items() if key.startswith(attempt.passage_hash)]
             message = {"passages": as_data(attempt.sources), "already_asked": list(filter(None, asked))}
             draft = await self._chat.ask(WRITING[attempt.kind], message, partial(read_draft, attempt.kind))
             texts = dict(draft)
             for key in self._chat.settings.real_keys():
                 texts = {name: text.replace(key, HIDDEN) for name, text in texts.items()}
-            self._ledger.add("draft", attempt.key, texts)
+            self._checkpoint.add("draft", attempt.key, texts)
         return Draft.model_validate(drafts[attempt.key])
 
-    def _flaw(self, draft: Draft) -> str | None:
+    def _check_question(self, draft: Draft) -> str | None:
         if not any(letter.isalpha() for letter in draft.question):
             return "nothing_to_ask"
         if _CITES_PASSAGE.search(draft.question):
             return "cites_passage"
-        questions = [*(item["user_input"] for item in self._ledger.items), draft.question]
+        questions = [*(item["user_input"] for item in self._checkpoint.items), draft.question]
         cases = [Case(id="", user_input=question) for question in questions]
         return "duplicate" if any(found.later == len(cases) - 1 for found in find_duplicates(cases)) else None
 
-    async def _check(self, attempt: Attempt, draft: Draft) -> str | None:
+    async def _check_sources(self, attempt: Attempt, draft: Draft) -> str | None:
         if attempt.kind == "unanswerable":
             return "answerable" if await self._is_answerable(attempt, draft.question) else None
         texts = tuple(f"{source.title}\n{source.text}".strip() for source in attempt.sources)
@@ -125,13 +127,13 @@ class Drafter:
         return None
 
     async def _is_answerable(self, attempt: Attempt, question: str) -> bool:
-        known = self._ledger.facts["answerable"]
+        known = self._checkpoint.entries["answerable"]
         near = list(dict.fromkeys([*attempt.sources, *self._passages.nearest(question, _NEAREST)]))
         # Three at a time, which fit the context of a small local model.
         for start in range(0, len(near), 3):
             if (key := f"{attempt.key}:{start}") not in known:
                 message = {"question": question, "passages": as_data(near[start : start + 3])}
-                self._ledger.add("answerable", key, await self._chat.ask(ANSWERABLE, message, read_answerable))
+                self._checkpoint.add("answerable", key, await self._chat.ask(ANSWERABLE, message, read_answerable))
             if known[key]:
                 return True
         return False

@@ -10,9 +10,9 @@ from ragmeter.config.profile import Profile
 from ragmeter.errors import InputError, RagmeterError
 from ragmeter.evaluation.clients import require_listening
 from ragmeter.evaluation.summary import total_usage
-from ragmeter.generate.documents import Library
+from ragmeter.generate.checkpoint import Checkpoint, open_checkpoint
+from ragmeter.generate.documents import Corpus
 from ragmeter.generate.drafting import Attempt, Drafter
-from ragmeter.generate.ledger import Ledger, open_ledger
 from ragmeter.generate.passages import Passages
 from ragmeter.generate.prompts import Kind
 from ragmeter.judge.budget import Budget
@@ -30,10 +30,10 @@ from ragmeter.utils.concurrency import Stop, WorkQueue
 from ragmeter.utils.progress import Progress
 from ragmeter.utils.text import count, digest, suggestion
 
-_PATTERN: tuple[Kind, ...] = ("simple", "multi_document", "unanswerable", "simple", "simple")
-_TRIES_AN_ITEM, _SPARE_TRIES = 3, 2
+_MIX_OF_KINDS: tuple[Kind, ...] = ("simple", "multi_document", "unanswerable", "simple", "simple")
+_TRIES_PER_ITEM, _SPARE_TRIES = 3, 2
 _TURNS = 5  # questions of one kind from one passage
-_HOPELESS = 15  # tries in a row without an item
+_MAX_REJECTED_IN_A_ROW = 15
 
 
 class Generated(Record):
@@ -59,15 +59,15 @@ def require_llm(profile: Profile) -> LlmJudgeSettings:
 
 def choose_kinds(names: Sequence[str]) -> list[Kind]:
     for name in names:
-        if name not in _PATTERN:
-            raise InputError(f"`{name}` is no kind of question. {suggestion(name, set(_PATTERN))}")
-    return [kind for kind in _PATTERN if not names or kind in names]
+        if name not in _MIX_OF_KINDS:
+            raise InputError(f"`{name}` is no kind of question. {suggestion(name, set(_MIX_OF_KINDS))}")
+    return [kind for kind in _MIX_OF_KINDS if not names or kind in names]
 
 
 def generate_golden_set(
-    library: Library, out: Path, profile: Profile, home: Path, *, wanted: int, kinds: Sequence[Kind], resume: bool
+    corpus: Corpus, out: Path, profile: Profile, home: Path, *, wanted: int, kinds: Sequence[Kind], resume: bool
 ) -> Generated:
-    settings, passages, notes = require_llm(profile), Passages(library.documents), list(library.notes)
+    settings, passages, notes = require_llm(profile), Passages(corpus.documents), list(corpus.notes)
     sources = {passage.id for passage in passages.usable}
     if not sources:
         raise InputError(
@@ -77,48 +77,48 @@ def generate_golden_set(
         if not (kinds := [kind for kind in kinds if kind != "multi_document"]):
             raise InputError("Multi-document questions need two documents, and there is one. Add more.")
         notes.append("There is one document, so no question is multi-document.")
-    source = digest([(document.id, document.text) for document in library.documents])
+    source = digest([(document.id, document.text) for document in corpus.documents])
     require_listening(settings.base_url, "the judge", "judge.base_url")
-    with open_ledger(home, out, source, resume=resume) as ledger:
-        if ledger.items:
-            ledger.publish()
+    with open_checkpoint(home, out, source, resume=resume) as checkpoint:
+        if checkpoint.items:
+            checkpoint.write_golden_set()
         try:
-            notes += asyncio.run(_fill(profile, home, passages, ledger, _open_slots(ledger, kinds, wanted)))
+            notes += asyncio.run(_fill(profile, home, passages, checkpoint, _open_slots(checkpoint, kinds, wanted)))
         except (RagmeterError, KeyboardInterrupt) as error:
-            if ledger.facts["call"]:
-                error.add_note(f"Saved {count(len(ledger.items), 'question')} for {out}. Add --resume to go on.")
+            if checkpoint.entries["call"]:
+                error.add_note(f"Saved {count(len(checkpoint.items), 'question')} for {out}. Add --resume to go on.")
             raise
         return Generated(
             out=str(out),
             wanted=wanted,
-            written=len(ledger.items),
-            categories=Counter(item["category"] for item in ledger.items),
-            rejected=Counter(ledger.facts["rejected"].values()),
-            documents=len(library.documents),
-            skipped=library.skipped,
-            usage=total_usage(ledger.calls),
+            written=len(checkpoint.items),
+            categories=Counter(item["category"] for item in checkpoint.items),
+            rejected=Counter(checkpoint.entries["rejected"].values()),
+            documents=len(corpus.documents),
+            skipped=corpus.skipped,
+            usage=total_usage(checkpoint.calls),
             notes=tuple(notes),
         )
 
 
-def _open_slots(ledger: Ledger, kinds: Sequence[Kind], wanted: int) -> list[Kind]:
+def _open_slots(checkpoint: Checkpoint, kinds: Sequence[Kind], wanted: int) -> list[Kind]:
     """A kind for each question that is still to be written."""
-    have = Counter(item["category"] for item in ledger.items)
+    have = Counter(item["category"] for item in checkpoint.items)
     slots = []
     for number in range(wanted):
         kind = kinds[number % len(kinds)]
         have[kind] -= 1
         if have[kind] < 0:
             slots.append(kind)
-    return slots[: max(0, wanted - len(ledger.items))]
+    return slots[: max(0, wanted - len(checkpoint.items))]
 
 
-def _attempts(kind: Kind, passages: Passages, ledger: Ledger) -> Iterator[Attempt]:
+def _attempts(kind: Kind, passages: Passages, checkpoint: Checkpoint) -> Iterator[Attempt]:
     order = passages.spread(kind)
     for turn in range(_TURNS):
         for passage in order:
             attempt = Attempt(kind, (passage,), turn)
-            if attempt.key in ledger.facts["item"] or attempt.key in ledger.facts["rejected"]:
+            if attempt.key in checkpoint.entries["item"] or attempt.key in checkpoint.entries["rejected"]:
                 continue
             if kind != "multi_document":
                 yield attempt
@@ -126,29 +126,31 @@ def _attempts(kind: Kind, passages: Passages, ledger: Ledger) -> Iterator[Attemp
                 yield Attempt(kind, (passage, partners[turn % len(partners)]), turn)
 
 
-async def _fill(profile: Profile, home: Path, passages: Passages, ledger: Ledger, slots: Sequence[Kind]) -> list[str]:
+async def _fill(
+    profile: Profile, home: Path, passages: Passages, checkpoint: Checkpoint, slots: Sequence[Kind]
+) -> list[str]:
     settings = require_llm(profile)
     # One chat writes and judges, so that one cap and one set of limits hold for both.
-    chat = Chat(settings, Budget(settings.max_cost, sum(call.cost or 0 for call in ledger.calls)))
+    chat = Chat(settings, Budget(settings.max_cost, sum(call.cost or 0 for call in checkpoint.calls)))
     judges = [LlmJudge(chat, prompts) for prompts in wordings(settings)]
     epoch = current_epoch(home, settings)
     client = JudgeClient(settings, profile.embeddings, Cache(home / CACHE_FILE), epoch=epoch, judges=judges)
-    drafter = Drafter(chat, client.judges, passages, ledger)
-    allowed = {kind: _TRIES_AN_ITEM * number + _SPARE_TRIES for kind, number in Counter(slots).items()}
-    queues = {kind: islice(_attempts(kind, passages, ledger), most) for kind, most in allowed.items()}
+    drafter = Drafter(chat, client.judges, passages, checkpoint)
+    allowed = {kind: _TRIES_PER_ITEM * number + _SPARE_TRIES for kind, number in Counter(slots).items()}
+    queues = {kind: islice(_attempts(kind, passages, checkpoint), most) for kind, most in allowed.items()}
     # One try at a time on a passage, so that the model is told all that was already asked about it.
-    turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+    locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
     progress = Progress({"Drafting": len(slots)} if slots else {})
-    missing, in_vain, stopped = Counter(slots), 0, False
+    missing, rejected_in_a_row, stopped = Counter(slots), 0, False
 
     async def fill(kind: Kind) -> None:
-        nonlocal in_vain, stopped
+        nonlocal rejected_in_a_row, stopped
         try:
             while not stopped and (attempt := next(queues[kind], None)):
-                async with turns[attempt.place]:
-                    kept = await drafter.settle(attempt)
-                in_vain = 0 if kept else in_vain + 1
-                stopped = stopped or in_vain >= _HOPELESS
+                async with locks[attempt.passage_hash]:
+                    kept = await drafter.try_draft(attempt)
+                rejected_in_a_row = 0 if kept else rejected_in_a_row + 1
+                stopped = stopped or rejected_in_a_row >= _MAX_REJECTED_IN_A_ROW
                 if kept:
                     missing[kind] -= 1
                     break
@@ -159,13 +161,17 @@ async def _fill(profile: Profile, home: Path, passages: Passages, ledger: Ledger
 
     try:
         chat.load()
-        with listening(ledger.add_call):
+        with listening(checkpoint.add_call):
             await WorkQueue(settings.concurrency, Stop()).map(fill, slots)
     finally:
         await client.aclose()
     if not missing.total():
         return client.notes()
     lacking = ", ".join(f"{number} {kind}" for kind, number in (+missing).items())
-    why = f"{_HOPELESS} tries in a row gave no question" if stopped else "the passages or the tries allowed ran out"
+    why = (
+        f"{_MAX_REJECTED_IN_A_ROW} tries in a row gave no question"
+        if stopped
+        else "the passages or the tries allowed ran out"
+    )
     failure = f" The last unusable reply: {drafter.last_failure}" if drafter.last_failure else ""
     return [*client.notes(), f"Still lacking: {lacking}, since {why}. --resume tries any passages left.{failure}"]

@@ -1,4 +1,4 @@
-"""Keeps all that a drafting has paid for, and the golden set that it writes."""
+"""Saves each model reply as it comes, so that `generate --resume` pays for none twice, and writes the golden set."""
 
 import hashlib
 import json
@@ -18,38 +18,38 @@ from ragmeter.utils.files import writing
 from ragmeter.utils.text import digest
 
 
-class Ledger:
+class Checkpoint:
     """A JSON line for each entry. The golden set is a copy of the items, replaced only while it is untouched."""
 
     def __init__(self, path: Path, out: Path) -> None:
         self._path = path
         self._out = out
-        self.facts: dict[str, dict[str, Any]] = {
+        self.entries: dict[str, dict[str, Any]] = {
             section: {} for section in ("source", "draft", "answerable", "rejected", "item", "call", "file")
         }
         if path.exists():
             for line in path.read_bytes().splitlines():
                 with suppress(ValueError):  # a line cut short by a crash
                     section, key, value = json.loads(line)
-                    self.facts[section][key] = value
+                    self.entries[section][key] = value
 
     @property
     def items(self) -> list[dict[str, Any]]:
-        return list(self.facts["item"].values())
+        return list(self.entries["item"].values())
 
     @property
     def calls(self) -> list[Call]:
-        return [Call.model_validate(call) for call in self.facts["call"].values()]
+        return [Call.model_validate(call) for call in self.entries["call"].values()]
 
     def add(self, section: str, key: str, value: Any) -> None:
         with writing(self._path), self._path.open("ab") as file:
             file.write(b"\n" + to_json([section, key, value]))
-        self.facts[section][key] = value
+        self.entries[section][key] = value
 
     def add_call(self, call: Call) -> None:
-        self.add("call", str(len(self.facts["call"])), call.model_dump())
+        self.add("call", str(len(self.entries["call"])), call.model_dump())
 
-    def publish(self) -> None:
+    def write_golden_set(self) -> None:
         target = self._out.resolve()
         draft = target.with_name(f".{target.stem}.draft{self._out.suffix}")
         try:
@@ -65,7 +65,7 @@ class Ledger:
 
     def require_untouched(self) -> None:
         with writing(self._out):
-            if self._out.exists() and _fingerprint(self._out) not in self.facts["file"]:
+            if self._out.exists() and _fingerprint(self._out) not in self.entries["file"]:
                 raise InputError(
                     f"{self._out} was changed since ragmeter wrote it, and is left as it is. "
                     "Move it away, and --resume writes every item anew."
@@ -73,7 +73,7 @@ class Ledger:
 
 
 @contextmanager
-def open_ledger(home: Path, out: Path, source: str, *, resume: bool) -> Iterator[Ledger]:
+def open_checkpoint(home: Path, out: Path, source: str, *, resume: bool) -> Iterator[Checkpoint]:
     """`source` is a hash of the documents."""
     path = home / "drafts" / f"{digest(str(out.resolve()))}.jsonl"
     lock = FileLock(path.with_suffix(".lock"))
@@ -87,12 +87,12 @@ def open_ledger(home: Path, out: Path, source: str, *, resume: bool) -> Iterator
         if not resume:
             with writing(path):
                 path.unlink(missing_ok=True)
-        ledger = Ledger(path, out)
-        if ledger.facts["source"].get("documents", source) != source:
+        checkpoint = Checkpoint(path, out)
+        if checkpoint.entries["source"].get("documents", source) != source:
             raise InputError(f"The documents have changed since {out} was begun. Name a new file, without --resume.")
-        ledger.require_untouched()
-        ledger.add("source", "documents", source)
-        yield ledger
+        checkpoint.require_untouched()
+        checkpoint.add("source", "documents", source)
+        yield checkpoint
     finally:
         lock.release()
 
