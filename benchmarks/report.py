@@ -68,7 +68,7 @@ def write(report: Path) -> None:
 
 
 def use(browser, report: Path, count: int) -> float:
-    """From opening the file until a search has found the last row, and its story has been painted."""
+    """From opening the file until a search has found the last row, and its details have been painted."""
     page = browser.new_page()
     started = time.perf_counter()
     page.goto(report.as_uri())

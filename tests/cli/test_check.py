@@ -69,7 +69,8 @@ def test_a_flag_maps_a_column():
 
 
 def test_a_cell_cannot_steer_the_terminal(folder):
-    (folder / "golden.csv").write_text("question,[red]\x1b[2J\nWhy?,x\n")
+    # chardet takes a file for binary if over 1% of it is control characters.
+    (folder / "golden.csv").write_text(f"question,[red]\x1b[2J\nWhy?,{'x' * 100}\n")
     assert "[red]\\x1b[2J" in run("--dataset", "golden.csv").stdout
 
 

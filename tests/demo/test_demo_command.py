@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from ragmeter.cli import demo
-from ragmeter.cli.demo_summary import print_demo
+from ragmeter.cli.demo import print_demo
 from ragmeter.config.profile import load_profile
 from ragmeter.demo import index as index_module
 from ragmeter.demo.faults import Fault
@@ -107,7 +107,7 @@ def test_the_profile_carries_awkward_paths_and_another_embedding_model(tmp_path)
     ("arguments", "message"),
     [(["--corpus", "docs.jsonl"], "Add --serve"), (["--serve", "--corpus", "missing.jsonl"], "missing.jsonl")],
 )
-def test_bad_usage_is_refused_with_a_cure(ragmeter, arguments, message):
+def test_bad_usage_is_refused_with_advice(ragmeter, arguments, message):
     ran = ragmeter("demo", *arguments)
     assert ran.code == 2
     assert message in ran.err

@@ -18,8 +18,8 @@ class Report:
         self.path = path
         self.html = path.read_text(encoding="utf-8")
         self.verdict = html.unescape(re.search("<h1>(.*?)</h1>", self.html)[1])
-        batches = re.findall('class="stories">(.*?)</script>', self.html)
-        self.stories = {story["id"]: story for batch in batches for story in json.loads(batch)}
+        batches = re.findall('class="rows-json">(.*?)</script>', self.html)
+        self.rows = {row["id"]: row for batch in batches for row in json.loads(batch)}
 
     def section(self, name):
         """Its text, or None if the page has no such section."""

@@ -118,9 +118,9 @@ def test_a_reader_filters_sorts_and_opens_a_row(broken, open_page):
     assert listed(page) == ["q5"]
 
     page.click("#rows tbody tr")
-    story = page.get_by_role("dialog").inner_text()
+    details = page.get_by_role("dialog").inner_text()
     for text in ("Retrieval missed.", "We open at nine.", "is 105 euros.", "absent from the chunks", "0.75 × factual"):
-        assert text in story
+        assert text in details
 
 
 def test_it_works_by_keyboard_at_phone_width(broken, open_page):
@@ -133,8 +133,8 @@ def test_it_works_by_keyboard_at_phone_width(broken, open_page):
         page.keyboard.press("Tab")
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")
-    assert page.inner_text("#story-question") == "What is the price of item 7"
-    assert page.locator("#story-body").evaluate("(body) => body.scrollWidth <= body.clientWidth")
+    assert page.inner_text("#details-question") == "What is the price of item 7"
+    assert page.locator("#details-body").evaluate("(body) => body.scrollWidth <= body.clientWidth")
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     assert page.evaluate("document.activeElement.id") == "chunk-1"
@@ -149,14 +149,14 @@ def test_markup_in_every_field_stays_text(full_of_markup, open_page):
     assert "$x^$<script>1</script>" in page.locator("#categories svg text").all_text_contents()
     assert f"as version 1{MARKUP}" in page.inner_text("#history")
     page.locator("#baseline .moves button").first.click()
-    assert page.inner_text("#story-question") == f"question 0 {MARKUP}"
+    assert page.inner_text("#details-question") == f"question 0 {MARKUP}"
     page.keyboard.press("Escape")
     page.select_option("#category", "$x^$<script>1</script>")
     page.fill("#search", "</script>")
     page.click("#rows tbody button")
-    story = page.get_by_role("dialog").inner_text()
+    details = page.get_by_role("dialog").inner_text()
     for field in ("question 1", "turn", "reference", "response", "query", "chunk", "document", "expected", "reason"):
-        assert f"{field} {MARKUP}" in story
+        assert f"{field} {MARKUP}" in details
     assert page.locator("img, dialog a, main script, header script").count() == 0
 
 

@@ -17,7 +17,7 @@ GOOD, BAD = (MetricSummary(mean=mean, ci=(mean - 0.1, mean + 0.1), scored=100) f
 MAIN = dict.fromkeys(("overall", "context_recall", "answer_correctness"), GOOD)
 
 
-def dossier(metrics=MAIN, *, verdict=None, drift=None, monitored=False, asked=False, **summary):
+def report_data(metrics=MAIN, *, verdict=None, drift=None, monitored=False, asked=False, **summary):
     versions = {name: MetricVersion(version="1", lower_is_better=name == "noise_sensitivity") for name in metrics}
     given = {"row_count": 100, "coverage": 1, "coverage_floor": 0.95, "pass_mark": 0.5, "diagnosis": {"healthy": 100}}
     run = Run(
@@ -69,38 +69,38 @@ def drift(alarm=False, judge_changed=False, runs_needed=0):
     ],
 )
 def test_the_gravest_true_thing_comes_first(given, tone, headline):
-    first = statements(dossier(**given))[0]
+    first = statements(report_data(**given))[0]
     assert (first.tone, first.headline[: len(headline)]) == (tone, headline)
 
 
 @pytest.mark.parametrize("given", [{"coverage": 0.5}, {"drift": drift(judge_changed=True)}])
 def test_a_run_that_was_not_measured_gets_no_statement_on_quality(given):
-    assert [found.tone for found in statements(dossier(verdict="ship", **given))] == ["unknown"]
+    assert [found.tone for found in statements(report_data(verdict="ship", **given))] == ["unknown"]
 
 
 def test_a_change_that_ships_does_not_hide_a_failing_system():
-    found = statements(dossier(MAIN | {"overall": BAD}, verdict="ship"))
+    found = statements(report_data(MAIN | {"overall": BAD}, verdict="ship"))
     assert [statement.tone for statement in found] == ["good", "bad"]
     assert "0.200 over 100 answers (95% interval 0.100 to 0.300)" in found[1].detail
 
 
 def test_too_little_history_is_not_called_no_drift():
-    assert statements(dossier(drift=drift(runs_needed=3)))[-1].headline == "Drift is not tested yet."
-    assert statements(dossier(drift=drift()))[-1].headline == "No drift."
+    assert statements(report_data(drift=drift(runs_needed=3)))[-1].headline == "Drift is not tested yet."
+    assert statements(report_data(drift=drift()))[-1].headline == "No drift."
 
 
 def test_faults_count_against_the_stage_where_they_began():
     causes = {"rephrase_damage": 30, "retrieval_missed": 40, "hallucination": 5, "healthy": 25}
-    run = dossier(dict.fromkeys(MAIN, BAD), diagnosis=causes).run
+    run = report_data(dict.fromkeys(MAIN, BAD), diagnosis=causes).run
     found = [(stage.metric, stage.faults, stage.leads, stage.dragged) for stage in stages(run, run.summary)]
     assert found == [("context_recall", 70, True, False), ("answer_correctness", 5, False, True)]
 
 
 def test_a_stage_is_not_cleared_by_a_diagnosis_that_could_not_see_it():
-    run = dossier({"mrr": BAD}).run
+    run = report_data({"mrr": BAD}).run
     assert [stage.faults for stage in stages(run, run.summary)] == [None, None]
 
 
-def test_under_the_coverage_floor_the_failures_are_to_be_mended_first():
-    summary = dossier(coverage=0.9, diagnosis={"unmeasured": 10, "off_topic": 90}).run.summary
+def test_under_the_coverage_floor_the_failures_are_to_be_fixed_first():
+    summary = report_data(coverage=0.9, diagnosis={"unmeasured": 10, "off_topic": 90}).run.summary
     assert first_to_fix(summary).name == "unmeasured"

@@ -15,7 +15,7 @@ from ragmeter.store.store import Store
 TOYS = range(0, 12, 2)
 
 
-def test_a_broken_run_says_what_to_mend_and_what_the_baseline_answered(ragmeter, report, write_profile, shop):
+def test_a_broken_run_says_what_to_fix_and_what_the_baseline_answered(ragmeter, report, write_profile, shop):
     profile = write_profile(golden(12), shop)
     base = evaluate(profile)
     shop.misses = range(10)
@@ -28,7 +28,7 @@ def test_a_broken_run_says_what_to_mend_and_what_the_baseline_answered(ragmeter,
     page = report("latest", "--baseline", base.run_id)
     assert page.verdict == "Shelve this change."
     assert "Context recall worse -0.833 12 pairs" in page.section("baseline")
-    assert page.stories["q3"]["baseline"]["response"] == "The price of item 3 is 103 euros."
+    assert page.rows["q3"]["baseline"]["response"] == "The price of item 3 is 103 euros."
     assert ragmeter("sql", "SELECT * FROM comparisons", "--json").json["rows"] == []
 
 
@@ -44,9 +44,9 @@ def test_the_baseline_s_answer_is_that_to_the_same_question(report, write_profil
     base = evaluate(write_profile(cases, shop))
     cases[0]["id"], cases[1]["user_input"] = "renamed", "What is the price of item 7"
     evaluate(write_profile(cases, shop))
-    stories = report("latest", "--baseline", base.run_id).stories
-    assert "item 0" in stories["renamed"]["baseline"]["response"]
-    assert stories["q1"]["baseline"] is None
+    rows = report("latest", "--baseline", base.run_id).rows
+    assert "item 0" in rows["renamed"]["baseline"]["response"]
+    assert rows["q1"]["baseline"] is None
 
 
 def test_history_shows_alarm_rebuild_and_judge_change_as_they_stood_at_the_run(ragmeter, report, write_profile, shop):
@@ -80,14 +80,14 @@ def test_imported_means_get_a_history_and_no_interval(ragmeter, report, tmp_path
     page = report()
     assert page.verdict == "Quality has drifted down since 2026-01-21."
     assert "no counts and no interval" in page.section("verdict")
-    assert (page.section("questions"), page.stories) == (None, {})
+    assert (page.section("questions"), page.rows) == (None, {})
 
 
 def test_imported_scores_need_no_answers(ragmeter, report, tmp_path):
     (tmp_path / "scores.csv").write_text("id,tone\na,0.9\nb,0.1\nc,\n")
     assert ragmeter("import", tmp_path / "scores.csv").code == 0
     page = report()
-    assert [story["status"] for story in page.stories.values()] == ["passed", "failed", "unmeasured"]
+    assert [row["status"] for row in page.rows.values()] == ["passed", "failed", "unmeasured"]
     assert "what judged them is not known" in page.section("about")
 
 
@@ -96,7 +96,7 @@ def test_an_unfinished_run_has_its_rows_and_no_scores(report, write_profile, sho
     page = report()
     assert page.verdict == "This run is unfinished, so it has no scores."
     assert "--resume" in page.section("verdict")
-    assert (page.section("scores"), page.stories["q1"]["status"]) == (None, "passed")
+    assert (page.section("scores"), page.rows["q1"]["status"]) == (None, "passed")
 
 
 def test_a_system_that_is_down_is_not_a_bad_system(ragmeter, report, write_profile, shop):
@@ -105,9 +105,7 @@ def test_a_system_that_is_down_is_not_a_bad_system(ragmeter, report, write_profi
     page = report()
     assert page.verdict == "Could not measure the system."
     assert "q2" in ragmeter("show", "latest").out
-    assert {(story["status"], "too hard" in story["error"]) for story in page.stories.values()} == {
-        ("unmeasured", True)
-    }
+    assert {(row["status"], "too hard" in row["error"]) for row in page.rows.values()} == {("unmeasured", True)}
 
 
 def test_a_run_with_no_chunks_references_or_categories_says_what_it_could_not_see(report, write_profile, shop):
@@ -124,8 +122,8 @@ def test_ranking_and_custom_metrics_are_explained(report, write_profile, shop):
     page = report()
     assert "How near the top the first expected document is." in page.section("scores")
     assert "The judge's rating of: It names euros" in page.section("scores")
-    assert page.stories["q2"]["status"] == "failed"
-    assert "mrr is 0.500, and must be at least 0.9." in page.stories["q2"]["remarks"]
+    assert page.rows["q2"]["status"] == "failed"
+    assert "mrr is 0.500, and must be at least 0.9." in page.rows["q2"]["remarks"]
 
 
 def test_a_report_names_no_address_and_no_secret(report, write_profile, shop, judge, monkeypatch):

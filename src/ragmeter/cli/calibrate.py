@@ -1,96 +1,16 @@
-"""The commands that measure the judge: label and calibrate."""
+"""`ragmeter calibrate`: measures the judge against labels."""
 
-from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ragmeter.cli.options import AsJson, Columns, Metrics, RunName, Sheet, names, reading
-from ragmeter.cli.output import print_json, say, showing_progress, warn
+from ragmeter.cli.options import AsJson, ByModel, Columns, Metrics, Sheet, names, reading
+from ragmeter.cli.output import print_json, say, showing_progress
 from ragmeter.cli.summary import print_blocks
-from ragmeter.errors import InputError
-from ragmeter.utils.text import count
 
 if TYPE_CHECKING:
-    from ragmeter.models.calibration import CalibrationReport, Labeller
-    from ragmeter.models.runs import Run
-    from ragmeter.store.store import Store
-
-ByModel = Annotated[bool, typer.Option("--by-model", help="A model made the labels, not a person.")]
-
-
-def label(
-    name: RunName,
-    metric: Annotated[str | None, typer.Option(help="What to label. By default faithfulness, if scored.")] = None,
-    size: Annotated[int, typer.Option(min=1, help="Rows in the sample. Raise it later to label more.")] = 50,
-    out: Annotated[Path | None, typer.Option(help="Write the sample to a .csv or .xlsx sheet to fill in.")] = None,
-    read: Annotated[Path | None, typer.Option(help="Read the verdicts from a filled sheet.")] = None,
-    by_model: ByModel = False,
-    as_json: AsJson = False,
-) -> None:
-    """Give your own verdicts on a random sample of a run, without seeing the judge's."""
-    from ragmeter.calibration.labels import choose_metric, draw, read_sheet, require_judged, write_sheet
-    from ragmeter.cli.labelling import ask_for_labels
-    from ragmeter.store.calibration import label_change, read_labels
-    from ragmeter.store.rows import read_rows
-    from ragmeter.store.runs import find_run
-    from ragmeter.store.store import Store
-
-    if out and read:
-        raise InputError("--out writes a sheet and --read reads one. Give one of them.")
-    store = Store()
-    with store.reading() as db:
-        run = find_run(db, name)
-        require_judged(run)
-        rows, labels = read_rows(db, run.run_id), read_labels(db, run.run_id)
-    metric = choose_metric(run, metric)
-    labeller: Labeller = "model" if by_model else "person"
-    sample, marks = draw(run.run_id, rows, metric)[:size], labels.get((metric, labeller), {})
-    if out:
-        write_sheet(out, run, sample, metric, labeller, marks)
-        if as_json:
-            print_json({"run_id": run.run_id, "metric": metric, "out": str(out), "rows": len(sample)})
-        else:
-            say(f"Wrote {count(len(sample), 'row')} to {out}. Fill in `verdict` from the top, with yes, no or skip.")
-            say(f"Then run: ragmeter label {run.run_id} --read {out}")
-        return
-    if read:
-        filled, notes = read_sheet(read, run, rows, by_model=by_model)
-        store.write([label_change(run.run_id, *whose, given) for whose, given in filled.items()])
-        for note in notes:
-            warn(note)
-    else:
-        ask_for_labels(store, run, sample, metric, labeller, marks, stderr=as_json)
-    _print_labels(store, run, as_json)
-
-
-def _print_labels(store: "Store", run: "Run", as_json: bool) -> None:
-    from ragmeter.calibration.status import judge_standing
-    from ragmeter.calibration.wording import corrected_sentences
-    from ragmeter.store.calibration import read_labels
-
-    with store.reading() as db:
-        tallies = {whose: Counter(marks.values()) for whose, marks in read_labels(db, run.run_id).items()}
-    rates = judge_standing(store, run).corrected_pass_rates
-    if as_json:
-        counts = [
-            {
-                "metric": metric,
-                "labeller": labeller,
-                "pass": tally["pass"],
-                "fail": tally["fail"],
-                "skip": tally["skip"],
-            }
-            for (metric, labeller), tally in tallies.items()
-        ]
-        print_json({"run_id": run.run_id, "labels": counts, "corrected_pass_rates": rates})
-        return
-    for (metric, labeller), tally in tallies.items():
-        say(f"Saved on {metric}, by a {labeller}: {tally['pass']} yes, {tally['fail']} no, {tally['skip']} skipped.")
-    for sentence in corrected_sentences(rates):
-        say(sentence)
-    say(f"Measure the judge with: ragmeter calibrate {run.run_id}" if tallies else "No label was given.")
+    from ragmeter.models.calibration import CalibrationReport
 
 
 def calibrate(

@@ -21,10 +21,11 @@ from ragmeter.cli.options import (
     reading,
     require_writable,
 )
-from ragmeter.cli.output import showing_progress, warn
-from ragmeter.cli.summary import print_report_path, print_run, print_run_json
+from ragmeter.cli.output import print_json, print_table, say, showing_progress, warn
+from ragmeter.cli.summary import print_decisions, print_report_path, print_run, print_run_json
 from ragmeter.errors import InputError
-from ragmeter.models.runs import Options
+from ragmeter.models.runs import Options, Usage
+from ragmeter.utils.text import count
 
 
 def run(
@@ -40,7 +41,6 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Ask the system every question, judge the answers and store the results."""
-    from ragmeter.cli.summary import print_decisions
     from ragmeter.server.launch import launch
     from ragmeter.store.rows import read_rows
     from ragmeter.store.store import Store
@@ -54,9 +54,7 @@ def run(
         index_version=index_version,
     )
     if dry_run:
-        from ragmeter.cli.estimate import print_estimate
-
-        print_estimate(profile, options, resume=resume, as_json=as_json)
+        _print_estimate(profile, options, resume=resume, as_json=as_json)
         return
     with showing_progress():
         outcome = launch(profile, options, resume=resume)
@@ -71,6 +69,37 @@ def run(
     for notice in outcome.notices:
         warn(notice)
     raise typer.Exit(outcome.exit_code)
+
+
+def _print_estimate(profile: Path, options: Options, *, resume: bool, as_json: bool) -> None:
+    from ragmeter.evaluation.estimate import Estimate, estimate_run
+    from ragmeter.evaluation.resume import plan_from_profile
+    from ragmeter.store.store import Store
+
+    store = Store()
+    plan, resumed = plan_from_profile(profile, options, store, resume=resume, dry_run=True)
+    estimate = estimate_run(plan, store, resumed)
+    if as_json:
+        print_json(estimate)
+        return
+    say(f"An estimate for {count(estimate.rows, 'row')}. Nothing was sent.", "bold")
+    say(f"The system would get {count(estimate.sut_requests, 'request')}.")
+    lines: list[tuple[str, str, Usage | Estimate]] = [
+        *((part.primitive, part.model, part) for part in estimate.usage),
+        ("total", "", estimate),
+    ]
+    cells = (
+        [
+            primitive,
+            model,
+            *("" if number is None else f"{number:,}" for number in (of.calls, of.prompt_tokens, of.completion_tokens)),
+            "" if of.cost is None else f"{of.cost:.4f}",
+        ]
+        for primitive, model, of in lines
+    )
+    print_table(("Primitive", "Model", "Calls", "Tokens in", "Tokens out", "Cost"), cells, numeric=range(2, 6))
+    for note in estimate.notes:
+        say(f"Note: {note}", "yellow")
 
 
 def score(

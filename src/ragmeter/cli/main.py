@@ -10,7 +10,21 @@ from typing import Annotated
 
 import typer
 
-from ragmeter.cli import calibrate, check, compare, demo, drift, evaluate, generate, init, results, serve
+from ragmeter.cli import (
+    calibrate,
+    check,
+    compare,
+    demo,
+    drift,
+    evaluate,
+    generate,
+    init,
+    label,
+    results,
+    serve,
+    show,
+    transfer,
+)
 from ragmeter.cli.output import say
 from ragmeter.errors import Exit, RagmeterError
 
@@ -18,9 +32,9 @@ _GROUPS = {
     "Start": (demo.demo, init.init, check.check, generate.generate),
     "Evaluate": (evaluate.run, evaluate.score),
     "Decide": (compare.compare, compare.gate, compare.baseline, drift.drift),
-    "Trust the judge": (calibrate.label, calibrate.calibrate),
+    "Trust the judge": (label.label, calibrate.calibrate),
     "Automate": (serve.serve, serve.trigger),
-    "Results": (results.runs, results.show, results.report, results.export, results.import_, results.sql, results.sync),
+    "Results": (results.runs, show.show, results.report, transfer.export, transfer.import_, results.sql, transfer.sync),
 }
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)

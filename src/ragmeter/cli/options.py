@@ -21,6 +21,7 @@ Columns = Annotated[
 ]
 Junit = Annotated[Path | None, typer.Option("--junit", help="Also write JUnit XML to this file.")]
 Sheet = Annotated[str | None, typer.Option("--sheet", help="The sheet to read from a workbook.")]
+ByModel = Annotated[bool, typer.Option("--by-model", help="A model made the labels, not a person.")]
 Scale = Annotated[
     tuple[float, float] | None, typer.Option("--scale", metavar="LOW HIGH", help="The range of ratings in a file.")
 ]

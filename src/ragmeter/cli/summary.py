@@ -16,6 +16,8 @@ from ragmeter.report.wording import lead_metric
 from ragmeter.tracing.ids import trace_url
 from ragmeter.utils.formatting import Block
 
+_STYLES = {Exit.FINE: "bold green", Exit.QUALITY_FAILED: "bold red"}
+
 
 def print_run_json(run: Run, rows: Sequence[Row], **more: object) -> None:
     from ragmeter.comparison.comparability import stamp_field, stamps_of_run
@@ -62,9 +64,6 @@ def _print_categories(summary: Summary, shown: str | None) -> None:
         say()
         rows = (wording.metric_cells(category, metrics[shown]) for category, metrics in summary.categories.items())
         print_table(("Category", shown, *wording.METRIC_COLUMNS[2:]), rows, numeric=(1, 3, 4, 5))
-
-
-_STYLES = {Exit.FINE: "bold green", Exit.QUALITY_FAILED: "bold red"}
 
 
 def print_comparison(comparison: Comparison) -> None:

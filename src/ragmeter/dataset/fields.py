@@ -27,6 +27,12 @@ from ragmeter.models.rows import Turn
 from ragmeter.utils.text import shorten, suggestion
 
 _BARE_ANSWER = {"answer", "antwort", "réponse", "respuesta", "risposta", "resposta", "antwoord"}
+_ROLES = {"user": "user", "human": "user", "assistant": "assistant", "ai": "assistant", "bot": "assistant"}
+_CHUNK_TEXT = ("text", "page_content", "content", "context", "chunk")
+_CHUNK_ID = ("id", "doc_id", "document_id", "chunk_id")
+_EXCHANGES = (("user", "assistant"), ("question", "answer"), ("human", "ai"))
+_NO_ERROR = {"", "none", "null", "nan", "false", "0", "no", "n/a", "na", "-", "–", "—"}
+_HISTORY_NAMES = names_of("history")
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,16 @@ class Layout:
 
     def by_column(self) -> dict[str, str]:
         return {column: field for field, columns in self.fields.items() for column in columns}
+
+
+class Question(NamedTuple):
+    text: str
+    history: tuple[Turn, ...] = ()  # some tools keep the whole conversation in the question's place
+
+
+class Chunks(NamedTuple):
+    texts: tuple[str, ...]
+    ids: tuple[str, ...] | None = None
 
 
 def how_to_map(field: str, column: str = "NAME") -> str:
@@ -57,7 +73,7 @@ def find_layout(table: Table, settings: ReadingSettings, *, scored: bool = False
         if (keyed := split_keyed(column)) and ".".join(keyed) not in settings.columns:
             found.setdefault(".".join(keyed), []).append(column)
     found = {field: columns for field, columns in found.items() if columns}
-    notes = _settle_answer(table, found, settings, scored)
+    notes = _resolve_answer_column(table, found, settings, scored)
     _drop_lookalikes(table, found, chosen)
     fields = found | chosen
     used = {column for columns in fields.values() for column in columns}
@@ -90,7 +106,9 @@ def _columns_for(field: str, free: list[str], table: Table) -> list[str]:
     return columns
 
 
-def _settle_answer(table: Table, found: dict[str, list[str]], settings: ReadingSettings, scored: bool) -> list[str]:
+def _resolve_answer_column(
+    table: Table, found: dict[str, list[str]], settings: ReadingSettings, scored: bool
+) -> list[str]:
     """Ragas calls the system's answer `answer`, and most people call the right answer that."""
     bare = [column for column in found.get("response", []) if plain(column) in _BARE_ANSWER]
     if not bare or "reference" in found or "reference" in settings.columns:
@@ -126,24 +144,6 @@ def _drop_lookalikes(table: Table, found: dict[str, list[str]], chosen: dict[str
     filled = [cell for cell in cells if not is_blank(cell)]
     if filled and not any(isinstance(unpack(cell), dict) or str(cell).startswith("{") for cell in filled):
         del found["labels"]
-
-
-_ROLES = {"user": "user", "human": "user", "assistant": "assistant", "ai": "assistant", "bot": "assistant"}
-_CHUNK_TEXT = ("text", "page_content", "content", "context", "chunk")
-_CHUNK_ID = ("id", "doc_id", "document_id", "chunk_id")
-_EXCHANGES = (("user", "assistant"), ("question", "answer"), ("human", "ai"))
-_NO_ERROR = {"", "none", "null", "nan", "false", "0", "no", "n/a", "na", "-", "–", "—"}
-_HISTORY_NAMES = names_of("history")
-
-
-class Question(NamedTuple):
-    text: str
-    history: tuple[Turn, ...] = ()  # some tools keep the whole conversation in the question's place
-
-
-class Chunks(NamedTuple):
-    texts: tuple[str, ...]
-    ids: tuple[str, ...] | None = None
 
 
 def cell_reader(field: str, column: str, table: Table, settings: ReadingSettings) -> Callable[[JsonValue], Any]:

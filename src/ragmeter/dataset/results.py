@@ -34,6 +34,32 @@ _SAMPLE = 1000  # cells that show whether a column holds numbers at all
 _TOLERANCE = 1e-6  # cosines overshoot 1 by rounding
 
 
+class Result(NamedTuple):
+    row: int  # in the file
+    case: Case  # its question is empty if the file has only ids
+    values: dict[str, float | None]
+    statuses: dict[str, Status]  # a gap is `failed`, unless the file says `not_applicable`
+    reasons: dict[str, str | None]
+
+    def scores(self) -> dict[str, Score]:
+        return {metric: self._score(metric) for metric in self.values}
+
+    def _score(self, metric: str) -> Score:
+        if (value := self.values[metric]) is not None:
+            return Score.of(value, self.reasons[metric])
+        reason = self.reasons[metric] or "The file has no value."
+        return Score.failed(reason) if self.statuses[metric] == "failed" else Score.not_applicable(reason)
+
+
+@dataclass(frozen=True)
+class Results:
+    name: str
+    metrics: tuple[str, ...]
+    rows: tuple[Result, ...]
+    columns: dict[str, str | None]  # the field or metric that each column was read as
+    notes: tuple[str, ...]
+
+
 class Marks(NamedTuple):
     """One metric, down the rows of a table."""
 
@@ -51,6 +77,33 @@ class FoundScores:
 
 class _NoScore(Exception):
     pass
+
+
+def read_results(
+    source: Source, settings: ReadingSettings = DETECT, *, scale: Scale | None = None, named: Collection[str] = ()
+) -> Results:
+    """`scale` is the lowest and the highest rating, for a file whose scores do not run from 0 to 1."""
+    table = spread_scores(read_table(source, settings))
+    layout = find_layout(table, settings, scored=True)
+    if not layout.fields.keys() & {"id", "user_input"}:
+        raise InputError(
+            f"{table.name} has no column of ids or questions. Its columns are {list_columns(table)}. "
+            f"Call one `id` or `user_input`, or name it with {how_to_map('user_input')}."
+        )
+    found = find_scores(table, layout.kept, scale, named)
+    layout = replace(layout, kept=[column for column in layout.kept if column not in found.columns])
+    # Scores often come without the answers, and a row on which the system failed must still count against it.
+    if (errors := [column for column in layout.kept if plain(column) == "error"]) and "error" not in settings.columns:
+        layout = Layout(layout.fields | {"error": errors}, [c for c in layout.kept if c not in errors], layout.notes)
+    dataset, problems = read_cases(table, layout, settings, need_question=False)
+    refuse(table.name, problems[:1])
+    metrics = tuple(found.metrics)
+    values, statuses, reasons = (
+        [dict(zip(metrics, cells, strict=True)) for cells in zip(*columns, strict=True)]
+        for columns in zip(*found.metrics.values(), strict=True)
+    )
+    rows = tuple(map(Result, dataset.rows, dataset.cases, values, statuses, reasons))
+    return Results(table.name, metrics, rows, dataset.columns | found.columns, (*dataset.notes, *found.notes))
 
 
 def spread_scores(table: Table) -> Table:
@@ -117,14 +170,14 @@ def find_scores(table: Table, columns: list[str], scale: Scale | None, named: Co
     if not found.metrics:
         raise InputError(
             f"{table.name} has no column of scores from 0 to 1. "
-            + (f"Not scores: {explained}. {_cure(left_out)}" if left_out else "Add one.")
+            + (f"Not scores: {explained}. {_advice(left_out)}" if left_out else "Add one.")
         )
     if left_out:
         found.notes.append(f"Left out, as no scores: {explained}.")
     return found
 
 
-def _cure(left_out: dict[str, str]) -> str:
+def _advice(left_out: dict[str, str]) -> str:
     if any(left_out.values()):
         return "For ratings, give their scale: `--scale 1 5`."
     return "If one is a score, end its name in `_score`."
@@ -161,8 +214,8 @@ def _values(table: Table, column: str, scale: Scale | None, *, certain: bool) ->
                 outside = f"{value:g}, outside {low:g}..{high:g}"
                 if not certain:
                     raise _NoScore(f"row {row.number} has {outside}")
-                cure = "Fix the cell or the scale." if scale else "For ratings, give their scale: `--scale 1 5`."
-                raise table.error(row.number, f"`{column}` is {outside}. {cure}")
+                advice = "Fix the cell or the scale." if scale else "For ratings, give their scale: `--scale 1 5`."
+                raise table.error(row.number, f"`{column}` is {outside}. {advice}")
             share = min(1.0, max(0.0, share))
         values.append(share)
     return values
@@ -197,56 +250,3 @@ def _marks(table: Table, values: list[float | None], status: str | None, reason:
     ]
     cells = (row.cells.get(reason) if reason else None for row in table.rows)
     return Marks(values, statuses, [None if is_blank(cell) else str(cell) for cell in cells])
-
-
-class Result(NamedTuple):
-    row: int  # in the file
-    case: Case  # its question is empty if the file has only ids
-    values: dict[str, float | None]
-    statuses: dict[str, Status]  # a gap is `failed`, unless the file says `not_applicable`
-    reasons: dict[str, str | None]
-
-    def scores(self) -> dict[str, Score]:
-        return {metric: self._score(metric) for metric in self.values}
-
-    def _score(self, metric: str) -> Score:
-        if (value := self.values[metric]) is not None:
-            return Score.of(value, self.reasons[metric])
-        reason = self.reasons[metric] or "The file has no value."
-        return Score.failed(reason) if self.statuses[metric] == "failed" else Score.not_applicable(reason)
-
-
-@dataclass(frozen=True)
-class Results:
-    name: str
-    metrics: tuple[str, ...]
-    rows: tuple[Result, ...]
-    columns: dict[str, str | None]  # the field or metric that each column was read as
-    notes: tuple[str, ...]
-
-
-def read_results(
-    source: Source, settings: ReadingSettings = DETECT, *, scale: Scale | None = None, named: Collection[str] = ()
-) -> Results:
-    """`scale` is the lowest and the highest rating, for a file whose scores do not run from 0 to 1."""
-    table = spread_scores(read_table(source, settings))
-    layout = find_layout(table, settings, scored=True)
-    if not layout.fields.keys() & {"id", "user_input"}:
-        raise InputError(
-            f"{table.name} has no column of ids or questions. Its columns are {list_columns(table)}. "
-            f"Call one `id` or `user_input`, or name it with {how_to_map('user_input')}."
-        )
-    found = find_scores(table, layout.kept, scale, named)
-    layout = replace(layout, kept=[column for column in layout.kept if column not in found.columns])
-    # Scores often come without the answers, and a row on which the system failed must still count against it.
-    if (errors := [column for column in layout.kept if plain(column) == "error"]) and "error" not in settings.columns:
-        layout = Layout(layout.fields | {"error": errors}, [c for c in layout.kept if c not in errors], layout.notes)
-    dataset, problems = read_cases(table, layout, settings, need_question=False)
-    refuse(table.name, problems[:1])
-    metrics = tuple(found.metrics)
-    values, statuses, reasons = (
-        [dict(zip(metrics, cells, strict=True)) for cells in zip(*columns, strict=True)]
-        for columns in zip(*found.metrics.values(), strict=True)
-    )
-    rows = tuple(map(Result, dataset.rows, dataset.cases, values, statuses, reasons))
-    return Results(table.name, metrics, rows, dataset.columns | found.columns, (*dataset.notes, *found.notes))

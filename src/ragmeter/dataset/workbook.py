@@ -1,4 +1,4 @@
-"""Excel and OpenDocument workbooks, through calamine."""
+"""Workbooks: xlsx, and the other kinds that calamine reads."""
 
 import io
 import re

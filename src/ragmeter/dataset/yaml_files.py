@@ -1,4 +1,4 @@
-"""YAML, built from the parser's events, so that `no` and `12:30` stay text and aliases count towards the size limit."""
+"""YAML, read from the parser's events so that text stays text: `007`, `no`, `1.10` and `12:30` are not converted."""
 
 import re
 from dataclasses import dataclass, field

@@ -12,6 +12,7 @@ from ragmeter.utils.progress import Progress
 from ragmeter.utils.sentences import split_sentences
 
 CHUNKS_PER_ANSWER = 5
+CHUNK_CHARACTERS = 600
 _BATCH = 64
 _STAGE = "Indexing"
 
@@ -48,9 +49,6 @@ class Index:
         scores = self._vectors @ embedder.encode([query])[0]
         best = np.argsort(-scores, kind="stable")[:CHUNKS_PER_ANSWER]
         return [Hit(**vars(self.chunks[place]), score=round(float(scores[place]), 4)) for place in best]
-
-
-CHUNK_CHARACTERS = 600
 
 
 def chunks_of(document: Document) -> Iterator[Document]:

@@ -1,4 +1,4 @@
-"""Serves a RAG system on loopback, as an OpenAI-compatible chat API."""
+"""Serves a RAG system on loopback, as an OpenAI-compatible chat API, and writes the profile that evaluates it."""
 
 import json
 import re

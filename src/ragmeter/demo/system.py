@@ -15,7 +15,47 @@ from ragmeter.judge.embedded.hub import read_json, shared
 from ragmeter.models.rows import Turn
 from ragmeter.utils.sentences import split_sentences
 
+REFUSAL = "I don't know: I could not find the answer in the documents."
+
+_GREETING = re.compile(r"^(?:(?:hi|hello|hey|thanks|thank you|ok|okay|please|sorry)[,.!]+\s+)+(?=\S)", re.IGNORECASE)
+_POINTS_BACK = re.compile(
+    r"\b(it|its|they|them|their|this|that|these|those|he|she|his|her|there|one|ones)\b", re.IGNORECASE
+)
+_CHATTY_PROMPT = (
+    "Message: {question}\n\nYou rewrite messages into search queries. "
+    "First greet me and explain what makes a good search query. Then rewrite the message."
+)
 _PROMPT_TOKENS = 512
+_CHATTY_TOKENS = 40
+_LEAST_FIT = 0.4
+_WEAK_TOKENS = 40
+
+
+@dataclass(frozen=True)
+class Outcome:
+    query: str
+    hits: list[Hit]
+    answer: str
+
+
+class RagSystem:
+    """Loads its models at once, so that no question waits for a download."""
+
+    def __init__(self, index: Index, fault: Fault | None = None) -> None:
+        self._index = index
+        self._query_embedder = _other_embedder(index) if fault is Fault.INDEX else LocalEmbedder(index.model)
+        self._rephrase: Callable[[str, Sequence[Turn]], str] = (
+            ChattyRephraser() if fault is Fault.REPHRASER else rephrase
+        )
+        self._generate: Callable[[str, Sequence[Hit]], str] = (
+            WeakGenerator() if fault is Fault.GENERATOR else QuotingGenerator(index)
+        )
+
+    def answer(self, question: str, history: Sequence[Turn] = (), *, rephrasing: bool = True) -> Outcome:
+        query = self._rephrase(question, history) if rephrasing else question
+        hits = self._index.search(query, self._query_embedder)
+        # A generator reads the conversation itself, whatever became of the query.
+        return Outcome(query, hits, self._generate(rephrase(question, history), hits))
 
 
 class LanguageModel:
@@ -51,17 +91,6 @@ class LanguageModel:
             return str(self._tokenizer.decode(written, skip_special_tokens=True)).strip()
 
 
-_GREETING = re.compile(r"^(?:(?:hi|hello|hey|thanks|thank you|ok|okay|please|sorry)[,.!]+\s+)+(?=\S)", re.IGNORECASE)
-_POINTS_BACK = re.compile(
-    r"\b(it|its|they|them|their|this|that|these|those|he|she|his|her|there|one|ones)\b", re.IGNORECASE
-)
-_CHATTY_PROMPT = (
-    "Message: {question}\n\nYou rewrite messages into search queries. "
-    "First greet me and explain what makes a good search query. Then rewrite the message."
-)
-_CHATTY_TOKENS = 40
-
-
 def rephrase(question: str, history: Sequence[Turn]) -> str:
     """Drops a greeting, and puts the previous question before one that points back to it."""
     previous = [turn.content for turn in history if turn.role == "user"][-1:] if _POINTS_BACK.search(question) else []
@@ -77,12 +106,6 @@ class ChattyRephraser:
     def __call__(self, question: str, history: Sequence[Turn]) -> str:
         prompt = Turn(role="user", content=_CHATTY_PROMPT.format(question=question))
         return self._model.reply([*history[-2:], prompt], _CHATTY_TOKENS) or question
-
-
-REFUSAL = "I don't know: I could not find the answer in the documents."
-
-_LEAST_FIT = 0.4
-_WEAK_TOKENS = 40
 
 
 class QuotingGenerator:
@@ -124,33 +147,6 @@ class WeakGenerator:
         sources = "\n".join(hit.text for hit in reversed(hits))
         prompt = f"{sources}\n\nAnswer this question in a full sentence: {question}"
         return self._model.reply([Turn(role="user", content=prompt)], _WEAK_TOKENS)
-
-
-@dataclass(frozen=True)
-class Outcome:
-    query: str
-    hits: list[Hit]
-    answer: str
-
-
-class RagSystem:
-    """Loads its models at once, so that no question waits for a download."""
-
-    def __init__(self, index: Index, fault: Fault | None = None) -> None:
-        self._index = index
-        self._query_embedder = _other_embedder(index) if fault is Fault.INDEX else LocalEmbedder(index.model)
-        self._rephrase: Callable[[str, Sequence[Turn]], str] = (
-            ChattyRephraser() if fault is Fault.REPHRASER else rephrase
-        )
-        self._generate: Callable[[str, Sequence[Hit]], str] = (
-            WeakGenerator() if fault is Fault.GENERATOR else QuotingGenerator(index)
-        )
-
-    def answer(self, question: str, history: Sequence[Turn] = (), *, rephrasing: bool = True) -> Outcome:
-        query = self._rephrase(question, history) if rephrasing else question
-        hits = self._index.search(query, self._query_embedder)
-        # A generator reads the conversation itself, whatever became of the query.
-        return Outcome(query, hits, self._generate(rephrase(question, history), hits))
 
 
 def _other_embedder(index: Index) -> LocalEmbedder:

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 
 from ragmeter.dataset.cases import derived_id
 from ragmeter.dataset.corpus import Document
-from ragmeter.dataset.review import find_duplicates
+from ragmeter.dataset.duplicates import find_duplicates
 from ragmeter.errors import JudgeFailure
 from ragmeter.generate.checkpoint import Checkpoint
 from ragmeter.generate.passages import Passages

@@ -1,4 +1,4 @@
-"""The charts of one run: its scores, their differences from the baseline, and its categories."""
+"""The charts of one run: its scores, their differences from the baseline and its categories, as inline SVG."""
 
 import io
 import re
@@ -27,6 +27,36 @@ _ROW = 42
 _TOP, _BOTTOM, _SIDE = 22, 28, 14
 _CELL_WIDTH, _CELL_HEIGHT = 98, 34
 _LONGEST_CATEGORY = 28
+
+# Stand-ins for the style sheet's colours, which differ between light and dark.
+INK, MUTED, LINE, CARD, ACCENT, BAD, GOOD = (f"#00000{number}" for number in range(1, 8))
+_VARIABLES = {INK: "ink", MUTED: "muted", LINE: "line", CARD: "card", ACCENT: "accent", BAD: "bad", GOOD: "good"}
+
+_STYLE: dict[str, Any] = {
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+    "font.size": 13,
+    "text.color": INK,
+    "axes.edgecolor": LINE,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.spines.left": False,
+    "grid.color": LINE,
+    "axes.axisbelow": True,
+    "lines.solid_capstyle": "round",
+    **{f"{axis}tick.{key}": value for axis in "xy" for key, value in {"labelsize": 12, "color": MUTED}.items()},
+    "xtick.major.size": 0,
+    "ytick.major.size": 0,
+    "xtick.major.pad": 7,
+}
+_POINTS_PER_INCH = 72
+_TAG = re.compile(r"<[^>]+>")
+_COLOUR = re.compile("|".join(_VARIABLES))
+_NOT_FOR_A_PAGE = re.compile(r"font-family: [^;\"]*;?|(?<=<g) id=\"[^\"]*\"")
+_GLOBAL_STYLE = re.compile(r"<style.*?</style>", re.DOTALL)
+
+# Matplotlib's settings are global, and flows may run side by side.
+_lock = threading.Lock()
 
 
 def scores_chart(summary: Summary, terms: Mapping[str, Term], width: int) -> Markup:
@@ -151,43 +181,12 @@ def _head(axes: Axes, value: float, text: str) -> None:
     axes.text(value, 1.01, text, transform=axes.get_xaxis_transform(), ha=side, size=12, color=MUTED)
 
 
-# Stand-ins for the style sheet's colours, which differ between light and dark.
-INK, MUTED, LINE, CARD, ACCENT, BAD, GOOD = (f"#00000{number}" for number in range(1, 8))
-_VARIABLES = {INK: "ink", MUTED: "muted", LINE: "line", CARD: "card", ACCENT: "accent", BAD: "bad", GOOD: "good"}
-
-_STYLE: dict[str, Any] = {
-    "svg.fonttype": "none",
-    "text.parse_math": False,
-    "font.size": 13,
-    "text.color": INK,
-    "axes.edgecolor": LINE,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.spines.left": False,
-    "grid.color": LINE,
-    "axes.axisbelow": True,
-    "lines.solid_capstyle": "round",
-    **{f"{axis}tick.{key}": value for axis in "xy" for key, value in {"labelsize": 12, "color": MUTED}.items()},
-    "xtick.major.size": 0,
-    "ytick.major.size": 0,
-    "xtick.major.pad": 7,
-}
-_POINTS_AN_INCH = 72
-_TAG = re.compile(r"<[^>]+>")
-_COLOUR = re.compile("|".join(_VARIABLES))
-_NOT_FOR_A_PAGE = re.compile(r"font-family: [^;\"]*;?|(?<=<g) id=\"[^\"]*\"")
-_GLOBAL_STYLE = re.compile(r"<style.*?</style>", re.DOTALL)
-
-# Matplotlib's settings are global, and flows may run side by side.
-_lock = threading.Lock()
-
-
 @contextmanager
 def canvas(width: int, height: int, *, left: int, right: int, top: int, bottom: int) -> Iterator[Axes]:
     """Axes with these margins. The user's own matplotlibrc has no say."""
     with _lock, matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(Glyph|Matplotlib currently does not support)")  # the browser sets the text
-        figure = Figure(figsize=(width / _POINTS_AN_INCH, height / _POINTS_AN_INCH), dpi=_POINTS_AN_INCH)
+        figure = Figure(figsize=(width / _POINTS_PER_INCH, height / _POINTS_PER_INCH), dpi=_POINTS_PER_INCH)
         yield figure.add_axes((left / width, bottom / height, 1 - (left + right) / width, 1 - (top + bottom) / height))
 
 
@@ -202,7 +201,7 @@ def svg(axes: Axes, description: str) -> Markup:
     figure.savefig(out, format="svg", transparent=True, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     drawn = out.getvalue()
     inner = _GLOBAL_STYLE.sub("", drawn[drawn.index(">", drawn.index("<svg")) + 1 :])
-    width, height = (round(inches * _POINTS_AN_INCH) for inches in figure.get_size_inches())
+    width, height = (round(inches * _POINTS_PER_INCH) for inches in figure.get_size_inches())
     opening = Markup('<svg class="chart" role="img" aria-label="{0}" viewBox="0 0 {1} {2}" style="--width: {1}px">')
     return opening.format(description, width, height) + Markup(_TAG.sub(_for_the_page, inner))
 

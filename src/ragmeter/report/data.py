@@ -1,4 +1,4 @@
-"""Gathers what a report says of a run beside its rows."""
+"""Reads everything that a report shows except the rows: the comparison, drift and the judge's calibration."""
 
 from dataclasses import dataclass
 
@@ -27,7 +27,7 @@ class ReportData:
 
 
 def read_report_data(store: Store, run: Run, baseline: str | None = None) -> ReportData:
-    """With `baseline`, the run is compared with it now. Otherwise its last stored comparison counts."""
+    """With `baseline`, the run is compared with it afresh. Otherwise its last stored comparison counts."""
     with store.reading() as db:
         comparison, drift = stored_comparison(db, run.run_id), stored_drift(db, run.run_id)
         series = read_history(db, run.profile).runs

@@ -1,4 +1,4 @@
-"""The top of a report: what may be said of a run, gravest first, and where its faults lie."""
+"""The top of a report: the findings about a run, most serious first, and the stage at fault."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -43,9 +43,9 @@ class StageView:
     dragged: bool  # whether its low score may only follow from the stage before
 
 
-def statements(dossier: ReportData) -> list[Statement]:
+def statements(data: ReportData) -> list[Statement]:
     """The first is the verdict. A run that was not measured gets no statement on quality."""
-    run, drift = dossier.run, dossier.drift
+    run, drift = data.run, data.drift
     if (summary := run.summary) is None:
         return [_unfinished(run)]
     if not summary.covered:
@@ -56,14 +56,14 @@ def statements(dossier: ReportData) -> list[Statement]:
         return [Statement("unknown", "Could not measure the system.", detail)]
     if drift and drift.judge_changed:
         return [Statement("unknown", "The judge has changed, so these scores cannot be trusted.", drift.message)]
-    compared = [_compared(dossier.comparison)] if dossier.comparison else []
-    reading = [_reading(run, summary)]
+    compared = [_compared(data.comparison)] if data.comparison else []
+    quality = [_quality(run, summary)]
     # A monitored run tests no change: against a pinned baseline, "no gain" is what one hopes for.
-    found = reading + compared if run.monitored and not dossier.comparison_asked_for else compared + reading
-    found = [*_thresholds(summary), *found, *_weak_judge(dossier)]
+    found = quality + compared if run.monitored and not data.comparison_asked_for else compared + quality
+    found = [*_thresholds(summary), *found, *_weak_judge(data)]
     if drift is None:
         return found
-    return [_alarm(drift, dossier), *found] if drift.alarm else [*found, _no_alarm(drift)]
+    return [_alarm(drift, data), *found] if drift.alarm else [*found, _no_alarm(drift)]
 
 
 def _unfinished(run: Run) -> Statement:
@@ -73,18 +73,18 @@ def _unfinished(run: Run) -> Statement:
     return Statement("unknown", "This run is unfinished, so it has no scores.", detail)
 
 
-def _alarm(drift: DriftReport, dossier: ReportData) -> Statement:
+def _alarm(drift: DriftReport, data: ReportData) -> Statement:
     alarmed = {name: metric for name, metric in drift.metrics.items() if metric.alarm}
     if any(metric.recent is None for metric in alarmed.values()):
         return Statement("bad", "The system has stopped showing what it retrieves.", drift.message)
     name = max(alarmed, key=lambda name: abs((alarmed[name].recent or 0) - (alarmed[name].baseline or 0)))
     detail = (
-        f"{explain(name, dossier.run).title} has gone from a usual {figure(alarmed[name].baseline)} "
+        f"{explain(name, data.run).title} has gone from a usual {figure(alarmed[name].baseline)} "
         f"to a recent {figure(alarmed[name].recent)}."
     )
     if len(alarmed) > 1:
         detail += f" The alarm stands on {len(alarmed)} of {len(drift.metrics)} metrics."
-    for before, first_bad in pairwise(dossier.series):
+    for before, first_bad in pairwise(data.series):
         rebuilt = first_bad.index_version not in (None, before.index_version)
         if rebuilt and before.index_version and drift.since and first_bad.run_id == drift.since.run_id:
             detail += f" It began with version {first_bad.index_version} of the index."
@@ -123,13 +123,13 @@ def _thresholds(summary: Summary) -> Iterator[Statement]:
         yield Statement("unknown", f"Could not check {count(errors, 'threshold')}.", detail)
 
 
-def _weak_judge(dossier: ReportData) -> Iterator[Statement]:
-    calibrations = dossier.standing.calibrations
-    if weak := [explain(name, dossier.run).title for name in calibrations if calibrations[name].standing == "misses"]:
+def _weak_judge(data: ReportData) -> Iterator[Statement]:
+    calibrations = data.standing.calibrations
+    if weak := [explain(name, data.run).title for name in calibrations if calibrations[name].standing == "misses"]:
         yield Statement("doubt", "The judge missed its calibration.", f"Take with care: {', '.join(weak)}.")
 
 
-def _reading(run: Run, summary: Summary) -> Statement:
+def _quality(run: Run, summary: Summary) -> Statement:
     if (name := lead_metric(run)) is None:
         return Statement("unknown", "Nothing was scored.", "No metric applies to these questions. The notes say why.")
     terms, mark = glossary(run), summary.pass_mark
@@ -139,8 +139,8 @@ def _reading(run: Run, summary: Summary) -> Statement:
         detail = "It was imported as a mean, with no counts and no interval, so how sure it is cannot be told."
         return Statement("unknown", f"{subject} is {figure(lead.mean)}.", detail)
     score = f"{subject} is {figure(lead.mean)} over {count(lead.scored, 'answer')} (95% interval {interval(lead.ci)})"
-    blind_spots = list(_blind_spots(summary, terms))
-    caveat = "".join(f" {sentence}" for sentence in blind_spots)
+    gaps = list(_gaps(summary, terms))
+    caveat = "".join(f" {sentence}" for sentence in gaps)
     ends = [passes(end, mark, term) for end in lead.ci]
     if not any(ends):
         return Statement("bad", "The system is failing.", f"{score}, and misses the pass mark of {mark:g}.{caveat}")
@@ -156,11 +156,11 @@ def _reading(run: Run, summary: Summary) -> Statement:
         if metric.mean is not None and terms[other].held_to_pass_mark and not passes(metric.mean, mark, terms[other]):
             return Statement("doubt", f"The system passes, but not on {terms[other].title}.", detail)
     if caveat:
-        return Statement("doubt" if len(blind_spots) > 1 else "good", "What was measured looks healthy.", detail)
+        return Statement("doubt" if len(gaps) > 1 else "good", "What was measured looks healthy.", detail)
     return Statement("good", "The system looks healthy.", detail)
 
 
-def _blind_spots(summary: Summary, terms: dict[str, Term]) -> Iterator[str]:
+def _gaps(summary: Summary, terms: dict[str, Term]) -> Iterator[str]:
     scored = _scored(summary)
     if "answer_correctness" not in scored:
         yield "Whether the answers are right was not checked."

@@ -4,7 +4,7 @@ import base64
 import gc
 import hashlib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -21,11 +21,10 @@ from ragmeter.drift.wording import drift_blocks
 from ragmeter.metrics.diagnosis import CAUSES
 from ragmeter.models.calibration import JudgeStanding
 from ragmeter.models.comparisons import Comparison
-from ragmeter.models.rows import Row
 from ragmeter.models.runs import Run, Summary
 from ragmeter.report import charts, findings, wording
 from ragmeter.report.data import ReportData
-from ragmeter.report.rows import Storyteller
+from ragmeter.report.rows import RowDetailsBuilder
 from ragmeter.report.timeline import Timeline
 from ragmeter.report.wording import (
     CAUSE_TITLES,
@@ -40,7 +39,7 @@ from ragmeter.report.wording import (
     usage_sentence,
 )
 from ragmeter.store.database import Database
-from ragmeter.store.rows import read_rows
+from ragmeter.store.rows import end_position, read_rows
 from ragmeter.store.store import Store
 from ragmeter.utils.files import replacing
 from ragmeter.utils.formatting import Block, Table, figure, interval, percent
@@ -51,21 +50,20 @@ _ROWS_AT_ONCE = 500
 _CATEGORIES_DRAWN = 12
 _METRIC_COLUMNS = 4
 _COMMAND = re.compile(r"`(ragmeter [^`]*)`")
+_KINDS = {"run": "Asked live", "score": "Recorded answers", "import": "Scores imported from a file"}
 
 
-def write_report(store: Store, dossier: ReportData, path: Path, rows: Sequence[Row] = ()) -> None:
-    """`rows` saves reading them, where the caller has them at hand."""
+def write_report(store: Store, data: ReportData, path: Path) -> None:
     script, style = ((_TEMPLATES / name).read_text(encoding="utf-8") for name in ("report.js", "report.css"))
     page = _environment().get_template("report.html")
-    content = _content(dossier)
-    # The charts are drawn by now, so other processes wait for the rows alone.
-    with replacing(path) as out, store.reading() as db, _without_collector():
-        query = "SELECT coalesce(max(position) + 1, 0) FROM stored.answers WHERE run_id = ?"
-        [(size,)] = db.execute(query, [dossier.run.run_id]).fetchall()
+    content = _content(data)
+    # The charts are drawn before the database is opened, so that other processes wait only while rows are read.
+    with replacing(path) as out, store.reading() as db, _without_gc():
+        size = end_position(db, data.run.run_id)
         for part in page.generate(
             **content,
             has_rows=size > 0,
-            batches=_stories(db, dossier, rows, size),
+            batches=_row_batches(db, data, size),
             script=Markup(script),
             style=Markup(style),
             script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
@@ -74,8 +72,8 @@ def write_report(store: Store, dossier: ReportData, path: Path, rows: Sequence[R
 
 
 @contextmanager
-def _without_collector() -> Iterator[None]:
-    """Rows make millions of objects and no cycles. Searching them for cycles took two fifths of the time."""
+def _without_gc() -> Iterator[None]:
+    """Rows make millions of objects and no cycles. Searching them for cycles takes two fifths of the time."""
     collecting = gc.isenabled()
     gc.disable()
     try:
@@ -108,20 +106,20 @@ def _prose(text: str) -> Markup:
     return Markup(_COMMAND.sub(r"<code>\1</code>", str(escape(printable(text)))))
 
 
-def _data(value: object) -> Markup:
+def _script_json(value: object) -> Markup:
     """JSON that no text in it can break out of a script element."""
     return Markup(to_json(value).decode().replace("<", "\\u003c"))
 
 
-def _stories(db: Database, dossier: ReportData, rows: Sequence[Row], size: int) -> Iterator[Markup]:
-    run, teller = dossier.run, Storyteller(db, dossier.run, dossier.comparison)
+def _row_batches(db: Database, data: ReportData, size: int) -> Iterator[Markup]:
+    run, builder = data.run, RowDetailsBuilder(db, data.run, data.comparison)
     for start in range(0, size, _ROWS_AT_ONCE):
-        stop = start + _ROWS_AT_ONCE
-        yield _data([teller.tell(row) for row in rows[start:stop] or read_rows(db, run.run_id, range(start, stop))])
+        rows = read_rows(db, run.run_id, range(start, start + _ROWS_AT_ONCE))
+        yield _script_json([builder.build(row) for row in rows])
 
 
-def _content(dossier: ReportData) -> dict[str, Any]:
-    run, summary, terms = dossier.run, dossier.run.summary, glossary(dossier.run)
+def _content(data: ReportData) -> dict[str, Any]:
+    run, summary, terms = data.run, data.run.summary, glossary(data.run)
     scored = {name: term for name, term in terms.items() if summary_of(run, name).mean is not None}
     causes = {
         name: {"title": CAUSE_TITLES[name], "meaning": cause_sentence(name), "remedy": cause.remedy}
@@ -135,25 +133,25 @@ def _content(dossier: ReportData) -> dict[str, Any]:
         "summary": summary,
         "terms": terms,
         "lead": lead_metric(run),
-        "statements": findings.statements(dossier),
-        "origin": origin(run),
-        "legend": _data({"terms": terms, "metrics": metrics, "mainMetrics": main, "causes": causes}),
+        "statements": findings.statements(data),
+        "origin": _provenance(run),
+        "legend": _script_json({"terms": terms, "metrics": metrics, "mainMetrics": main, "causes": causes}),
     }
     if summary is None:
         return content
-    judge_changed = dossier.drift and dossier.drift.judge_changed
+    judge_changed = data.drift and data.drift.judge_changed
     return content | {
         "stages": stages,
         "reliable": summary.covered and not judge_changed,
         "fix": None if judge_changed else wording.first_to_fix(summary),
         "scores_charts": [charts.scores_chart(summary, scored, width) for width in charts.WIDTHS if scored],
         "categories": _categories(summary, scored),
-        "compared": _compared(run, dossier.comparison) if dossier.comparison else None,
-        "history": _history(dossier, scored),
+        "compared": _compared(run, data.comparison) if data.comparison else None,
+        "history": _history(data, scored),
         "notes": [note for note in summary.notes if not note.startswith(CALIBRATION_NOTE)],
-        "standing": dossier.standing,
-        "trust": trust_sentences(run, dossier.standing),
-        "cost": list(cost_blocks(run, summary)),
+        "standing": data.standing,
+        "trust": _calibration_sentences(run, data.standing),
+        "cost": list(_cost_blocks(run, summary)),
     }
 
 
@@ -162,11 +160,11 @@ def _categories(summary: Summary, scored: Mapping[str, Term]) -> dict[str, Any] 
         return None
     lead, term = next(iter(scored.items()))
 
-    def standing(category: str) -> tuple[bool, float]:
+    def weakest_first(category: str) -> tuple[bool, float]:
         mean = summary.categories[category][lead].mean
         return mean is None, (mean or 0) * (-1 if term.lower_is_better else 1)
 
-    ordered = {name: summary.categories[name] for name in sorted(summary.categories, key=standing)}
+    ordered = {name: summary.categories[name] for name in sorted(summary.categories, key=weakest_first)}
     drawn = dict(list(ordered.items())[:_CATEGORIES_DRAWN])
     rows = [(category, *(mean_cell(metrics[name]) for name in scored)) for category, metrics in ordered.items()]
     return {
@@ -187,8 +185,8 @@ def _compared(run: Run, comparison: Comparison) -> dict[str, Any]:
     }
 
 
-def _history(dossier: ReportData, scored: Mapping[str, Term]) -> dict[str, Any] | None:
-    timeline, drift = Timeline(dossier), dossier.drift
+def _history(data: ReportData, scored: Mapping[str, Term]) -> dict[str, Any] | None:
+    timeline, drift = Timeline(data), data.drift
     drawn = {name: timeline.chart(name, term) for name, term in scored.items() if timeline.has(name)}
     if not drawn:
         return None
@@ -196,38 +194,35 @@ def _history(dossier: ReportData, scored: Mapping[str, Term]) -> dict[str, Any] 
     return {"timeline": timeline, "charts": drawn, "drift": drift, "blocks": blocks, "table": timeline.table(scored)}
 
 
-_KINDS = {"run": "Asked live", "score": "Recorded answers", "import": "Scores imported from a file"}
-
-
-def origin(run: Run) -> dict[str, str]:
+def _provenance(run: Run) -> dict[str, str]:
     provenance = run.provenance
-    judge, embeddings = (_table(provenance.judge, part) for part in ("judge", "embeddings"))
+    judge, embeddings = (_section(provenance.judge, part) for part in ("judge", "embeddings"))
     system, facts, options = provenance.section("sut"), provenance.judge_facts, provenance.options
-    weights = _table(provenance.formulas, "weights")
+    weights = _section(provenance.formulas, "weights")
     found = {
         "Run": run.run_id,
         "Profile": run.profile,
         "Label": run.label,
         "Started": f"{run.started_at:%Y-%m-%d %H:%M} UTC",
         "Answers": _KINDS[run.kind],
-        "System": _words([system.get("preset"), system.get("model")]),
+        "System": _as_text([system.get("preset"), system.get("model")]),
         "Index version": run.index_version,
-        "Index": _words({key: value for key, value in provenance.index.items() if key not in ("name", "version")}),
-        "Golden set": _words([provenance.dataset, provenance.dataset_hash]),
-        "Sample": _words([options.sample and f"{options.sample:,} questions", *options.categories]),
-        "Judge": _words([judge.get("kind"), judge.get("model")]),
-        "Judge answered as": _words(facts.get("models")),
-        "Judge output": _words(facts.get("output_mode")),
-        "Prompt version": _words(provenance.judge.get("prompt_version")),
-        "Embeddings": _words(embeddings.get("model")),
-        "Weights of overall": _words({name: weight for name, weight in weights.items() if weight}),
+        "Index": _as_text({key: value for key, value in provenance.index.items() if key not in ("name", "version")}),
+        "Golden set": _as_text([provenance.dataset, provenance.dataset_hash]),
+        "Sample": _as_text([options.sample and f"{options.sample:,} questions", *options.categories]),
+        "Judge": _as_text([judge.get("kind"), judge.get("model")]),
+        "Judge answered as": _as_text(facts.get("models")),
+        "Judge output": _as_text(facts.get("output_mode")),
+        "Prompt version": _as_text(provenance.judge.get("prompt_version")),
+        "Embeddings": _as_text(embeddings.get("model")),
+        "Weights of overall": _as_text({name: weight for name, weight in weights.items() if weight}),
         "Git commit": provenance.git_commit,
         "ragmeter": provenance.ragmeter_version,
     }
     return {name: value for name, value in found.items() if value}
 
 
-def trust_sentences(run: Run, standing: JudgeStanding) -> list[str]:
+def _calibration_sentences(run: Run, standing: JudgeStanding) -> list[str]:
     if standing.notes:
         return [*standing.notes, *corrected_sentences(standing.corrected_pass_rates)]
     if run.kind == "import":
@@ -235,7 +230,7 @@ def trust_sentences(run: Run, standing: JudgeStanding) -> list[str]:
     return ["None of this run's scores can be calibrated against people's labels."]
 
 
-def cost_blocks(run: Run, summary: Summary) -> Iterator[Block]:
+def _cost_blocks(run: Run, summary: Summary) -> Iterator[Block]:
     if run.kind == "import":
         yield "The scores were imported, so their cost is not known."
         return
@@ -257,14 +252,14 @@ def cost_blocks(run: Run, summary: Summary) -> Iterator[Block]:
         yield Table(("Request", "Calls", "Tokens in", "Tokens out", "Cost"), rows, numeric=(1, 2, 3, 4))
 
 
-def _table(settings: Mapping[str, JsonValue], key: str) -> dict[str, JsonValue]:
+def _section(settings: Mapping[str, JsonValue], key: str) -> dict[str, JsonValue]:
     found = settings.get(key)
     return found if isinstance(found, dict) else {}
 
 
-def _words(value: object) -> str:
+def _as_text(value: object) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{key} {words}" for key, item in value.items() if (words := _words(item)))
+        return ", ".join(f"{key} {text}" for key, item in value.items() if (text := _as_text(item)))
     if isinstance(value, list):
-        return ", ".join(filter(None, map(_words, value)))
+        return ", ".join(filter(None, map(_as_text, value)))
     return "" if value is None else str(value)

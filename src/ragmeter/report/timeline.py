@@ -34,9 +34,9 @@ class Event:
 
 
 class Timeline:
-    def __init__(self, dossier: ReportData) -> None:
-        self._series, self._drift = dossier.series, dossier.drift
-        self.runs = dossier.series[-_RUNS_SHOWN:]
+    def __init__(self, data: ReportData) -> None:
+        self._series, self._drift = data.series, data.drift
+        self.runs = data.series[-_RUNS_SHOWN:]
         self.events = list(_events(self.runs))
         if self._drift and self._drift.judge_changed:
             message = "After this run the judge changed behind its name, so later runs are left out."

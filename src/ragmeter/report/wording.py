@@ -10,6 +10,61 @@ from ragmeter.utils.formatting import figure, interval, percent
 from ragmeter.utils.text import count
 
 METRIC_COLUMNS = ("Metric", "Mean", "95% interval", "Scored", "Not applicable", "Failed")
+Stage = Literal["retrieval", "generation"]
+
+
+@dataclass(frozen=True)
+class Term:
+    title: str
+    meaning: str
+    stage: Stage | None = None
+    lower_is_better: bool = False
+    held_to_pass_mark: bool = True  # not so where a sound system scores low too
+
+
+# In the order of the page. A stage's first scored metric stands for it.
+_TERMS = {
+    OVERALL: Term("Overall", "A weighted mean of the main scores."),
+    "context_recall": Term("Context recall", "How much of the expected answer the retrieved chunks hold.", "retrieval"),
+    "recall@": Term("Recall at {k}", "How many of the expected documents are among the first {k}.", "retrieval"),
+    "hit@": Term("Hit at {k}", "How often an expected document is among the first {k}.", "retrieval"),
+    "context_precision": Term("Context precision", "Whether the useful chunks come first.", "retrieval"),
+    "ndcg@": Term("nDCG at {k}", "How near the top of the first {k} the expected documents are.", "retrieval"),
+    "mrr": Term("Reciprocal rank", "How near the top the first expected document is.", "retrieval"),
+    "map": Term("Average precision", "How near the top all the expected documents are.", "retrieval"),
+    "precision@": Term(
+        "Precision at {k}", "How many of the first {k} documents were expected.", "retrieval", held_to_pass_mark=False
+    ),
+    "context_relevance": Term(
+        "Context relevance", "How much of the retrieved text is needed to answer.", "retrieval", held_to_pass_mark=False
+    ),
+    "rephrase_fidelity": Term("Rephrase fidelity", "Whether the search query keeps to the question.", "retrieval"),
+    "answer_correctness": Term("Answer correctness", "How well the answer agrees with the expected one.", "generation"),
+    "faithfulness": Term("Faithfulness", "How much of the answer the retrieved chunks back up.", "generation"),
+    "answer_relevancy": Term("Answer relevancy", "How directly the answer addresses the question.", "generation"),
+    "context_utilization": Term(
+        "Context utilization", "How many of the useful facts that were retrieved reach the answer.", "generation"
+    ),
+    "abstention": Term("Abstention", "Whether the system declines when it should, and only then.", "generation"),
+    "noise_sensitivity": Term(
+        "Noise sensitivity", "How much of the answer comes from the chunks but was not expected.", "generation"
+    ),
+    "self_knowledge": Term("Self-knowledge", "How much of the answer is right but in no chunk.", "generation"),
+}
+CAUSE_TITLES = {
+    "unmeasured": "Not measured",
+    "answered_unanswerable": "Should have declined",
+    "rephrase_damage": "Rephrasing strayed",
+    "stale_context": "Outdated documents",
+    "answered_from_memory": "Answered from memory",
+    "retrieval_missed": "Retrieval missed",
+    "needless_refusal": "Needless refusal",
+    "hallucination": "Hallucination",
+    "off_topic": "Off topic",
+    "weak_generation": "Weak answer",
+    "noisy_ranking": "Noisy ranking",
+    "healthy": "No fault found",
+}
 
 
 def metric_cells(name: str, metric: MetricSummary) -> list[str]:
@@ -56,64 +111,6 @@ def usage_sentence(summary: Summary) -> str:
     parts += [count(tokens, "token")] if tokens else []
     parts += [f"a cost of {sum(costs):.4f}"] if costs else []
     return f"Judging took {', '.join(parts)}."
-
-
-Stage = Literal["retrieval", "generation"]
-
-
-@dataclass(frozen=True)
-class Term:
-    title: str
-    meaning: str
-    stage: Stage | None = None
-    lower_is_better: bool = False
-    held_to_pass_mark: bool = True  # not so where a sound system scores low too
-
-
-# In the order of the page. A stage's first scored metric stands for it.
-_TERMS = {
-    OVERALL: Term("Overall", "A weighted mean of the main scores."),
-    "context_recall": Term("Context recall", "How much of the expected answer the retrieved chunks hold.", "retrieval"),
-    "recall@": Term("Recall at {k}", "How many of the expected documents are among the first {k}.", "retrieval"),
-    "hit@": Term("Hit at {k}", "How often an expected document is among the first {k}.", "retrieval"),
-    "context_precision": Term("Context precision", "Whether the useful chunks come first.", "retrieval"),
-    "ndcg@": Term("nDCG at {k}", "How near the top of the first {k} the expected documents are.", "retrieval"),
-    "mrr": Term("Reciprocal rank", "How near the top the first expected document is.", "retrieval"),
-    "map": Term("Average precision", "How near the top all the expected documents are.", "retrieval"),
-    "precision@": Term(
-        "Precision at {k}", "How many of the first {k} documents were expected.", "retrieval", held_to_pass_mark=False
-    ),
-    "context_relevance": Term(
-        "Context relevance", "How much of the retrieved text is needed to answer.", "retrieval", held_to_pass_mark=False
-    ),
-    "rephrase_fidelity": Term("Rephrase fidelity", "Whether the search query keeps to the question.", "retrieval"),
-    "answer_correctness": Term("Answer correctness", "How well the answer agrees with the expected one.", "generation"),
-    "faithfulness": Term("Faithfulness", "How much of the answer the retrieved chunks back up.", "generation"),
-    "answer_relevancy": Term("Answer relevancy", "How directly the answer addresses the question.", "generation"),
-    "context_utilization": Term(
-        "Context utilization", "How many of the useful facts that were retrieved reach the answer.", "generation"
-    ),
-    "abstention": Term("Abstention", "Whether the system declines when it should, and only then.", "generation"),
-    "noise_sensitivity": Term(
-        "Noise sensitivity", "How much of the answer comes from the chunks but was not expected.", "generation"
-    ),
-    "self_knowledge": Term("Self-knowledge", "How much of the answer is right but in no chunk.", "generation"),
-}
-
-CAUSE_TITLES = {
-    "unmeasured": "Not measured",
-    "answered_unanswerable": "Should have declined",
-    "rephrase_damage": "Rephrasing strayed",
-    "stale_context": "Outdated documents",
-    "answered_from_memory": "Answered from memory",
-    "retrieval_missed": "Retrieval missed",
-    "needless_refusal": "Needless refusal",
-    "hallucination": "Hallucination",
-    "off_topic": "Off topic",
-    "weak_generation": "Weak answer",
-    "noisy_ranking": "Noisy ranking",
-    "healthy": "No fault found",
-}
 
 
 def glossary(run: Run) -> dict[str, Term]:

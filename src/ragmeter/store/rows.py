@@ -1,17 +1,37 @@
-"""Stores a run's rows, and reads them back."""
+"""Stores a run's rows, and reads them back: all of them, one question's, or the worst."""
 
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ragmeter.models.rows import Answer, Call, Case, Row
+from ragmeter.models.runs import Summary
 from ragmeter.store.database import Database, select
 from ragmeter.store.spool import Change
 from ragmeter.store.store import Store
 
 _TABLES = ("answers", "scores", "verdicts", "calls")
 _ROWS_IN_A_PAGE = 500
+
+
+class StoredAnswer(NamedTuple):
+    """A row without its chunks, verdicts and calls, which are most of its size."""
+
+    case_id: str
+    user_input: str
+    history: list[dict[str, str]]
+    response: str
+    error: str | None
+    diagnosis: str
+    scores: dict[str, float]
+
+
+class WorstRow(NamedTuple):
+    id: str
+    value: float | None  # on the metric that the rows are ranked by
+    diagnosis: str
+    question: str
 
 
 def row_changes(run_id: str, rows: Sequence[Row]) -> list[Change]:
@@ -81,3 +101,54 @@ def each_row(store: Store, run_id: str) -> Iterator[Row]:
         yield from rows
         if len(rows) < _ROWS_IN_A_PAGE:
             return
+
+
+def read_case_rows(db: Database, run_id: str, case_id: str) -> list[Row]:
+    """Every repeat of one question."""
+    query = "SELECT position FROM stored.answers WHERE run_id = ? AND case_id = ? ORDER BY position"
+    positions = [position for (position,) in db.execute(query, [run_id, case_id]).fetchall()]
+    return [row for position in positions for row in read_rows(db, run_id, range(position, position + 1))]
+
+
+def end_position(db: Database, run_id: str) -> int:
+    """One past the last row's position. An unfinished run may have fewer rows than that."""
+    query = "SELECT coalesce(max(position) + 1, 0) FROM stored.answers WHERE run_id = ?"
+    [(end,)] = db.execute(query, [run_id]).fetchall()
+    return int(end)
+
+
+def read_answers(db: Database, run_id: str) -> list[StoredAnswer]:
+    scores: dict[int, dict[str, float]] = defaultdict(dict)
+    query = "SELECT position, metric, value FROM stored.scores WHERE run_id = ? AND value IS NOT NULL"
+    for position, metric, value in db.execute(query, [run_id]).fetchall():
+        scores[position][metric] = value
+    query = """
+        SELECT position, case_id, user_input, history, response, error, diagnosis
+        FROM stored.answers WHERE run_id = ? ORDER BY position
+    """
+    return [StoredAnswer(scores=scores[record.pop("position")], **record) for record in select(db, query, run_id)]
+
+
+def read_worst_rows(
+    db: Database, run_id: str, summary: Summary, metric: str | None, *, lower_is_better: bool, most: int
+) -> list[WorstRow]:
+    """Rows with a fault or under the pass mark, the worst first, and each question once.
+
+    Unmeasured rows come first if the run is under its coverage floor, and otherwise last.
+    """
+    query = """
+        SELECT case_id, value, diagnosis, user_input
+        FROM stored.answers LEFT JOIN (SELECT * FROM stored.scores WHERE metric = $metric) USING (run_id, position)
+        WHERE run_id = $run AND (diagnosis != 'healthy' OR $sign * value < $sign * $mark)
+        QUALIFY row_number() OVER (PARTITION BY case_id ORDER BY $sign * value NULLS LAST, position) = 1
+        ORDER BY (diagnosis = 'unmeasured') = $covered, $sign * value NULLS LAST, position LIMIT $most
+    """
+    parameters = {
+        "run": run_id,
+        "metric": metric,
+        "sign": -1 if lower_is_better else 1,
+        "mark": summary.pass_mark,
+        "covered": summary.covered,
+        "most": most,
+    }
+    return [WorstRow(*found) for found in db.execute(query, parameters).fetchall()]

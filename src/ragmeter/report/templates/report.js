@@ -1,4 +1,4 @@
-// The table of questions, and a row's story. Text reaches the page only as text nodes, never as markup.
+// The table of questions, and a row's details. Text reaches the page only as text nodes, never as markup.
 "use strict";
 
 const PAGE_SIZE = 20;
@@ -16,8 +16,8 @@ const VERDICTS = {
 
 const byId = (id) => document.getElementById(id);
 const { terms, metrics, mainMetrics, causes } = JSON.parse(byId("legend").textContent);
-const stories = [...document.querySelectorAll("script.stories")].flatMap((batch) => JSON.parse(batch.textContent));
-const repeated = stories.some((story) => story.repeat > 0);
+const allRows = [...document.querySelectorAll("script.rows-json")].flatMap((batch) => JSON.parse(batch.textContent));
+const repeated = allRows.some((row) => row.repeat > 0);
 const lead = metrics[0];
 
 /** `tag` may carry classes, as in "p.small". Children that are null, false or empty are left out. */
@@ -34,9 +34,9 @@ function button(onclick, ...children) {
 }
 
 const pill = ({ text, tone }, more = "") => make(`span.pill.${tone}`, text + more);
-const scoreOf = (story, metric) => story.scores.find((score) => score.metric === metric);
+const scoreOf = (row, metric) => row.scores.find((score) => score.metric === metric);
 const signed = (value) => (Math.abs(value) < 0.005 ? "0.00" : (value > 0 ? "+" : "−") + Math.abs(value).toFixed(2));
-const whereFrom = (story) => [story.id, repeated && `repeat ${story.repeat + 1}`, story.category].filter(Boolean).join(" · ");
+const whereFrom = (row) => [row.id, repeated && `repeat ${row.repeat + 1}`, row.category].filter(Boolean).join(" · ");
 // Unlike `disabled`, this keeps the keyboard's focus on the button.
 const enable = (id, on) => byId(id).setAttribute("aria-disabled", !on);
 
@@ -45,21 +45,21 @@ function scoreCell(score, digits) {
   return make("td.number.small", score?.status === "failed" ? "error" : "n/a");
 }
 
-function change(story) {
-  const [now, before] = [scoreOf(story, lead)?.value, story.baseline?.scores[lead]];
+function change(row) {
+  const [now, before] = [scoreOf(row, lead)?.value, row.baseline?.scores[lead]];
   return now == null || before == null ? null : now - before;
 }
 
 // The table
 
 const columns = [
-  { title: "Question", key: (story) => story.question || story.id, cell: questionCell },
-  { title: "Status", key: (story) => story.status, cell: (story) => make("td.cause", pill(STATUSES[story.status])), extra: true },
-  { title: "Cause", key: (story) => causes[story.cause].title, cell: (story) => make("td.cause", causes[story.cause].title), extra: true },
+  { title: "Question", key: (row) => row.question || row.id, cell: questionCell },
+  { title: "Status", key: (row) => row.status, cell: (row) => make("td.cause", pill(STATUSES[row.status])), extra: true },
+  { title: "Cause", key: (row) => causes[row.cause].title, cell: (row) => make("td.cause", causes[row.cause].title), extra: true },
   ...metrics.map((metric) => ({
     title: terms[metric].title,
-    key: (story) => scoreOf(story, metric)?.value,
-    cell: (story) => scoreCell(scoreOf(story, metric), 2),
+    key: (row) => scoreOf(row, metric)?.value,
+    cell: (row) => scoreCell(scoreOf(row, metric), 2),
     number: true,
     extra: metric !== lead,
     onRequest: !mainMetrics.includes(metric),
@@ -67,8 +67,8 @@ const columns = [
   })),
 ];
 const leadColumn = columns[3] ?? columns[0];
-if (stories.some((story) => change(story) != null)) {
-  const cell = (story) => make("td.number", change(story) == null ? "" : signed(change(story)));
+if (allRows.some((row) => change(row) != null)) {
+  const cell = (row) => make("td.number", change(row) == null ? "" : signed(change(row)));
   columns.splice(4, 0, { title: "Change", key: change, cell, number: true, extra: true, worstFirst: leadColumn.worstFirst });
 }
 
@@ -80,16 +80,16 @@ const filters = {
 };
 
 /** The button is for the keyboard. Its click rises to the row. */
-function questionCell(story) {
-  const opener = button(null, make("span.ask", story.question || story.id));
-  const onPhone = make("span.on-phone", `${STATUSES[story.status].text} · ${causes[story.cause].title}`);
-  return make("td", opener, make("p.small", whereFrom(story), onPhone));
+function questionCell(row) {
+  const opener = button(null, make("span.ask", row.question || row.id));
+  const onPhone = make("span.on-phone", `${STATUSES[row.status].text} · ${causes[row.cause].title}`);
+  return make("td", opener, make("p.small", whereFrom(row), onPhone));
 }
 
 function setUpFilters() {
   for (const [name, filter] of Object.entries(filters)) {
     const counts = new Map();
-    for (const story of stories) counts.set(story[name], (counts.get(story[name]) ?? 0) + 1);
+    for (const row of allRows) counts.set(row[name], (counts.get(row[name]) ?? 0) + 1);
     filter.values = [...counts.keys()].sort((a, b) => counts.get(b) - counts.get(a));
     const options = filter.values.map((value) => new Option(`${filter.title(value)} (${counts.get(value)})`, value ?? ""));
     byId(name).append(new Option("All", ""), ...options);
@@ -110,17 +110,17 @@ function refresh() {
   const words = byId("search").value.toLowerCase().split(/\s+/).filter(Boolean);
   const chosen = Object.keys(filters).filter((name) => byId(name).selectedIndex > 0);
   const wanted = chosen.map((name) => [name, filters[name].values[byId(name).selectedIndex - 1]]);
-  const searched = (story) => (story.searched ??= [story.id, story.question, story.response, story.error].join("\n").toLowerCase());
+  const searched = (row) => (row.searched ??= [row.id, row.question, row.response, row.error].join("\n").toLowerCase());
   const collator = new Intl.Collator(undefined, { numeric: true });
   // Rows with no value come last, whichever way the rest run.
   const order = ([a], [b]) =>
     a == null || b == null ? (a == null) - (b == null) : view.direction * (view.column.number ? a - b : collator.compare(a, b));
-  view.found = stories
-    .filter((story) => wanted.every(([name, value]) => story[name] === value))
-    .filter((story) => words.every((word) => searched(story).includes(word)))
-    .map((story) => [view.column.key(story), story])
+  view.found = allRows
+    .filter((row) => wanted.every(([name, value]) => row[name] === value))
+    .filter((row) => words.every((word) => searched(row).includes(word)))
+    .map((row) => [view.column.key(row), row])
     .sort(order)
-    .map(([, story]) => story);
+    .map(([, row]) => row);
   byId("clear").hidden = !words.length && !chosen.length;
   byId("sort").selectedIndex = columns.indexOf(view.column);
   for (const column of columns) {
@@ -135,13 +135,13 @@ function showPage(page) {
   if (page < 0 || (page > 0 && page * PAGE_SIZE >= total)) return;
   view.page = page;
   const [start, end] = [page * PAGE_SIZE, Math.min(total, (page + 1) * PAGE_SIZE)];
-  const rows = view.found.slice(start, end).map((story, offset) => {
-    const row = make("tr", columns.map((column) => placed(column.cell(story), column)));
-    row.onclick = () => openStory(start + offset);
-    return row;
+  const rows = view.found.slice(start, end).map((row, offset) => {
+    const line = make("tr", columns.map((column) => placed(column.cell(row), column)));
+    line.onclick = () => openDetails(start + offset);
+    return line;
   });
   byId("rows").tBodies[0].replaceChildren(...rows);
-  const all = total < stories.length ? `, filtered from ${stories.length.toLocaleString("en")}` : "";
+  const all = total < allRows.length ? `, filtered from ${allRows.length.toLocaleString("en")}` : "";
   byId("showing").textContent = total ? `${start + 1} to ${end} of ${total.toLocaleString("en")}${all}` : "No question matches.";
   enable("back", start > 0);
   enable("forward", end < total);
@@ -171,58 +171,58 @@ function setUpHead() {
   byId("rows").tHead.append(make("tr", columns.map((column) => column.head)));
 }
 
-// A row's story
+// A row's details
 
-function openStory(place) {
-  const story = view.found[place];
-  if (!story) return;
+function openDetails(place) {
+  const row = view.found[place];
+  if (!row) return;
   view.open = place;
-  byId("story-place").textContent = `${place + 1} of ${view.found.length.toLocaleString("en")}`;
-  enable("story-back", place > 0);
-  enable("story-forward", place < view.found.length - 1);
+  byId("details-place").textContent = `${place + 1} of ${view.found.length.toLocaleString("en")}`;
+  enable("details-back", place > 0);
+  enable("details-forward", place < view.found.length - 1);
   const parts = [
-    opening(story),
-    answers(story),
-    section("The answer's claims", "ul.claims", story.claims.map(claimItem)),
-    section("The reference's claims that were missed", "ul.claims", story.missed.map(claimItem)),
-    section("Retrieved chunks, by rank", "ol.chunks", story.chunks.map(chunkItem)),
-    arithmetic(story),
+    opening(row),
+    answers(row),
+    section("The answer's claims", "ul.claims", row.claims.map(claimItem)),
+    section("The reference's claims that were missed", "ul.claims", row.missed.map(claimItem)),
+    section("Retrieved chunks, by rank", "ol.chunks", row.chunks.map(chunkItem)),
+    arithmetic(row),
   ];
-  byId("story-body").replaceChildren(...parts.flat().filter(Boolean));
-  if (!byId("story").open) byId("story").showModal();
-  byId("story-body").scrollTop = 0;
+  byId("details-body").replaceChildren(...parts.flat().filter(Boolean));
+  if (!byId("details").open) byId("details").showModal();
+  byId("details-body").scrollTop = 0;
 }
 
 function section(title, list, items) {
   return items.length ? [make("h3", title), make(list, items)] : [];
 }
 
-function opening(story) {
-  const cause = causes[story.cause];
-  const { tone } = STATUSES[story.status];
-  const link = { href: story.trace_url, target: "_blank", rel: "noopener noreferrer" };
-  const trace = /^https?:\/\//i.test(story.trace_url ?? "") && [" · ", Object.assign(make("a", "Open its trace"), link)];
-  const rephrase = story.rephrase === story.question ? "the question as it was asked" : story.rephrase;
+function opening(row) {
+  const cause = causes[row.cause];
+  const { tone } = STATUSES[row.status];
+  const link = { href: row.trace_url, target: "_blank", rel: "noopener noreferrer" };
+  const trace = /^https?:\/\//i.test(row.trace_url ?? "") && [" · ", Object.assign(make("a", "Open its trace"), link)];
+  const rephrase = row.rephrase === row.question ? "the question as it was asked" : row.rephrase;
   return [
-    make("p.small", pill(STATUSES[story.status]), ` ${whereFrom(story)}`, trace),
-    ...story.history.map((turn) => make("p.small.text", make("b", `${turn.role}: `), turn.content)),
-    Object.assign(make("h2.text", story.question || story.id), { id: "story-question" }),
+    make("p.small", pill(STATUSES[row.status]), ` ${whereFrom(row)}`, trace),
+    ...row.history.map((turn) => make("p.small.text", make("b", `${turn.role}: `), turn.content)),
+    Object.assign(make("h2.text", row.question || row.id), { id: "details-question" }),
     rephrase != null && make("p.small.text", make("b", "Searched for: "), rephrase || "nothing"),
     make(
       `div.finding.${tone}`,
       make("p", make("b", `${cause.title}. `), cause.remedy && `${cause.meaning} ${cause.remedy}`),
-      story.remarks.map((remark) => make("p.small", remark)),
+      row.remarks.map((remark) => make("p.small", remark)),
     ),
   ];
 }
 
-function answers(story) {
+function answers(row) {
   const said = ({ response, error }) =>
     error != null ? make("p.text", make("b", "The system failed: "), error) : make(response ? "p.text" : "p.small", response || "No text.");
-  const { baseline, references } = story;
+  const { baseline, references } = row;
   return make(
     "div.answers",
-    make("div", make("p.eyebrow", "Answer"), said(story)),
+    make("div", make("p.eyebrow", "Answer"), said(row)),
     baseline && make("div", make("p.eyebrow", `Baseline's answer · ${causes[baseline.cause].title}`), said(baseline)),
     references.length > 0 &&
       make(
@@ -235,9 +235,9 @@ function answers(story) {
 
 function claimItem(claim) {
   const toChunk = (rank) => button(() => byId(`chunk-${rank}`)?.focus(), `chunk ${rank}`);
-  const ruling = ({ verdict, against, reason, chunks }) =>
-    make("p.ruling", pill(VERDICTS[verdict], ` ${against}`), reason, chunks.map(toChunk));
-  return make("li", make("p.text", claim.text), claim.rulings.map(ruling));
+  const verdictLine = ({ verdict, against, reason, chunks }) =>
+    make("p.claim-verdict", pill(VERDICTS[verdict], ` ${against}`), reason, chunks.map(toChunk));
+  return make("li", make("p.text", claim.text), claim.verdicts.map(verdictLine));
 }
 
 function chunkItem(chunk) {
@@ -246,10 +246,10 @@ function chunkItem(chunk) {
   return Object.assign(make("li", head, chunk.text && make("p.text", chunk.text)), { id: `chunk-${chunk.rank}`, tabIndex: -1 });
 }
 
-function arithmetic(story) {
-  const before = story.baseline?.scores;
+function arithmetic(row) {
+  const before = row.baseline?.scores;
   const head = make("tr", make("th", "Metric"), make("th.number", "Score"), before && make("th.number", "Baseline"), make("th", "Why"));
-  const rows = story.scores.map((score) =>
+  const rows = row.scores.map((score) =>
     make(
       "tr",
       make("td", terms[score.metric].title),
@@ -268,10 +268,10 @@ function setUpButtons() {
     setFilters();
     byId("search").focus();
   };
-  byId("story-back").onclick = () => openStory(view.open - 1);
-  byId("story-forward").onclick = () => openStory(view.open + 1);
-  byId("story-close").onclick = () => byId("story").close();
-  byId("story").onmousedown = (event) => event.target === byId("story") && byId("story").close();
+  byId("details-back").onclick = () => openDetails(view.open - 1);
+  byId("details-forward").onclick = () => openDetails(view.open + 1);
+  byId("details-close").onclick = () => byId("details").close();
+  byId("details").onmousedown = (event) => event.target === byId("details") && byId("details").close();
   for (const shortcut of document.querySelectorAll("[data-cause]")) {
     shortcut.onclick = () => {
       setFilters(shortcut.dataset.cause);
@@ -282,7 +282,7 @@ function setUpButtons() {
   for (const shortcut of document.querySelectorAll("[data-row]")) {
     shortcut.onclick = () => {
       setFilters();
-      openStory(view.found.findIndex((story) => story.id === JSON.parse(shortcut.dataset.row)));
+      openDetails(view.found.findIndex((row) => row.id === JSON.parse(shortcut.dataset.row)));
     };
   }
 }

@@ -1,6 +1,8 @@
-"""A row's story in the terminal, and the rows that `show` points to."""
+"""A row's details in the terminal, and the rows that `show` points to."""
 
-from doubles.shop import evaluate, golden
+import pytest
+
+from doubles.shop import Shop, evaluate, golden
 
 CASE = {
     "id": "gate",
@@ -14,7 +16,13 @@ CASE = {
 }
 
 
-def test_a_story_gives_each_claim_its_verdict_and_chunk(ragmeter, write_profile):
+@pytest.fixture
+def shop():
+    with Shop() as server:
+        yield server
+
+
+def test_a_row_gives_each_claim_its_verdict_and_chunk(ragmeter, write_profile):
     evaluate(write_profile([CASE]))
     out = ragmeter("show", "latest", "--row", "gate").out
     for lines in (
@@ -45,7 +53,7 @@ def test_a_refusal_misses_every_claim_of_the_reference(ragmeter, write_profile, 
     assert "absent from the answer. The system declined.\n    supported by the chunks (1)." in out
 
 
-def test_every_repeat_is_told_beside_the_baseline(ragmeter, write_profile, shop):
+def test_every_repeat_is_shown_beside_the_baseline(ragmeter, write_profile, shop):
     profile = write_profile(golden(2), shop, top="repeats = 2")
     base = evaluate(profile)
     shop.misses = [1]
