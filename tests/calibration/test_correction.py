@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from ragmeter.calibration.agreement import Cut, clusters
+from ragmeter.calibration.correction import correct
 from ragmeter.calibration.labels import draw
-from ragmeter.calibration.status import correct
+from ragmeter.calibration.verdicts import Cut, clusters
 from ragmeter.models.rows import Answer, Case, Row, Score
 from ragmeter.stats.agreement import corrected_rate
 

@@ -3,6 +3,7 @@ import sys
 
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -16,6 +17,7 @@ from ragmeter.stats.planning import detectable_gain, interval_width
 def test_pass_or_fail_scores_get_plain_wilson(n, low, high):
     found = estimate_mean([1] * (n * 4 // 5) + [0] * (n // 5), range(n))
     assert (found.low, found.high) == pytest.approx((low, high), abs=5e-4)
+    assert wilson(0.8, n) == pytest.approx(tuple(binomtest(n * 4 // 5, n).proportion_ci(method="wilson")))
     assert interval_width(n) == pytest.approx(high - low, abs=1e-3)
 
 

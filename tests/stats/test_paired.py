@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from ragmeter.stats.agreement import CANARY_ALPHA, judge_changed
 from ragmeter.stats.paired import by_category, paired_difference, pass_flips
-from ragmeter.stats.significance import holm, mcnemar, rate_rose, sign_flip
+from ragmeter.stats.significance import holm, mcnemar, sign_flip
 
 
 @pytest.mark.parametrize(("gained", "lost", "p_value"), [(14, 5, 0.0636), (9, 4, 0.2668), (0, 0, 1), (3, 3, 1)])
@@ -97,7 +98,7 @@ def test_categories_carry_holms_correction():
     assert {name: result.p_value for name, result in found.items()} == pytest.approx({"billing": 2 / 32, "setup": 1})
 
 
-@pytest.mark.parametrize(("before", "now"), [(0, 0), (0, 6), (5, 9), (60, 30), (20, 1)])
+@pytest.mark.parametrize(("before", "now"), [(0, 0), (0, 6), (0, 7), (5, 9), (5, 14), (60, 30), (20, 1)])
 def test_a_rising_rate_is_fishers_test(before, now):
     expected = stats.fisher_exact([[now, 30 - now], [before, 60 - before]], "greater").pvalue
-    assert rate_rose(before, 60, now, 30) == pytest.approx(expected)
+    assert judge_changed(before, 60, now, 30) == (expected < CANARY_ALPHA)

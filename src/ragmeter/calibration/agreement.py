@@ -1,61 +1,16 @@
 """A judge's verdicts against labels, against a second judging, and against another judge."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from statistics import fmean
 
-from ragmeter.dataset.cases import derived_id
+from ragmeter.calibration.verdicts import Cut, clusters, cut_for, scored
 from ragmeter.models.calibration import Disagreement, JudgeDifference, MetricAgreement, Noise, TunedThreshold
 from ragmeter.models.rows import Row
 from ragmeter.models.runs import Run
 from ragmeter.stats.agreement import agreement, compare_judges, tune_threshold
 from ragmeter.stats.intervals import estimate_mean
-
-
-@dataclass(frozen=True)
-class Cut:
-    """Where a metric divides pass from fail. A score at the mark passes."""
-
-    mark: float
-    lower_is_better: bool
-
-    def merit(self, score: float) -> float:
-        """The score on a scale where higher is better. Applied twice, it gives the score back."""
-        return round(1 - score if self.lower_is_better else score, 9)
-
-    def passes(self, score: float) -> bool:
-        return self.merit(score) >= self.merit(self.mark)
-
-
-def cut_for(run: Run, metric: str) -> Cut:
-    """The metric's threshold in the run's profile, or else its pass mark."""
-    assert run.summary is not None
-    version = run.provenance.metrics.get(metric)
-    mark = run.provenance.section("thresholds").get(metric, run.summary.pass_mark)
-    return Cut(mark, bool(version and version.lower_is_better))
-
-
-def scored(rows: Sequence[Row], metric: str) -> list[tuple[Row, float]]:
-    return [(row, score.value) for row in rows if (score := row.scores.get(metric)) and score.value is not None]
-
-
-def clusters(rows: Sequence[Row]) -> list[Hashable]:
-    """A key for each row. Rows share one if a chain of common groups, ids or questions links them."""
-    parents: dict[Hashable, Hashable] = {}
-
-    def root(key: Hashable) -> Hashable:
-        while (parent := parents.setdefault(key, key)) != key:
-            parents[key] = parents[parent]
-            key = parent
-        return key
-
-    for case in (row.case for row in rows):
-        for kind, link in (("question", derived_id(case.user_input, case.history)), ("group", case.group)):
-            if link:
-                parents[root(case.id)] = root((kind, link))
-    return [root(row.case.id) for row in rows]
-
 
 GOOD_FROM = 0.5  # a label between 0 and 1, such as the mean of several people's
 _WORST = 10

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pydantic import JsonValue
 
-from ragmeter.calibration.agreement import scored
+from ragmeter.calibration.verdicts import scored
 from ragmeter.dataset.cases import load_dataset
 from ragmeter.dataset.cells import BadCell, as_mark, is_blank
 from ragmeter.dataset.names import plain
@@ -48,6 +48,9 @@ _ASKS = {  # the first that a run has is the default
     "rephrase_fidelity": Ask("Does the rephrased query ask the same as the question, with no chatter?"),
     OVERALL: Ask("Is this a good answer, all in all?", True),
 }
+_WORDS: dict[str, Mark] = {"good": "pass", "bad": "fail", "skip": "skip", "s": "skip"}
+_WRITTEN: dict[Mark | None, str] = {"pass": "yes", "fail": "no", "skip": "skip", None: ""}
+_TABLES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".xlsx", ".parquet")
 
 
 def asks(run: Run) -> dict[str, Ask]:
@@ -95,10 +98,6 @@ def shown(row: Row, metric: str, ask: Ask) -> dict[str, str]:
     }
     chunks = {f"chunk {number}": text for number, text in enumerate(answer.retrieved_contexts or (), 1)}
     return {heading: text for heading, text in texts.items() if text} | {"answer": answer.response} | chunks
-
-
-_WORDS: dict[str, Mark] = {"good": "pass", "bad": "fail", "skip": "skip", "s": "skip"}
-_WRITTEN: dict[Mark | None, str] = {"pass": "yes", "fail": "no", "skip": "skip", None: ""}
 
 
 def write_sheet(
@@ -169,9 +168,6 @@ def _mark(cell: JsonValue) -> Mark | None:
     except BadCell:
         return None
     return "pass" if value == 1 else "fail" if value == 0 else None
-
-
-_TABLES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".xlsx", ".parquet")
 
 
 @dataclass(frozen=True)

@@ -1,30 +1,23 @@
 """What a run says of its judge: how far it has been calibrated, and whether it marks its own work."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import takewhile
-from statistics import fmean
 
-import numpy as np
 from pydantic import JsonValue
 
-from ragmeter.calibration.agreement import Cut, clusters, cut_for, scored
-from ragmeter.calibration.labels import asks, draw
+from ragmeter.calibration.labels import asks
+from ragmeter.calibration.verdicts import cut_for
 from ragmeter.calibration.wording import CALIBRATION_NOTE, calibration_sentence
 from ragmeter.comparison.comparability import measured_with
 from ragmeter.errors import CannotMeasure
 from ragmeter.metrics.overall import OVERALL
-from ragmeter.models.calibration import Calibration, CorrectedRate, JudgeStanding, Labeller, Mark
+from ragmeter.models.calibration import Calibration, CorrectedRate, JudgeStanding
 from ragmeter.models.rows import Row
 from ragmeter.models.runs import Provenance, Run, Summary
-from ragmeter.stats.agreement import corrected_rate
-from ragmeter.stats.intervals import Z_95, Estimate, wilson
-from ragmeter.stats.sample import effective_groups
 from ragmeter.store.calibration import newest_calibration, read_labels
 from ragmeter.store.rows import read_rows
 from ragmeter.store.store import Store
-from ragmeter.utils.text import count, digest, shorten
+from ragmeter.utils.text import digest, shorten
 
 _RELEASE = re.compile(r"[-@:](latest|\d{4}-?\d\d-?\d\d|[01]\d[0-3]\d)$")
 
@@ -44,6 +37,8 @@ def judge_standing(store: Store, run: Run) -> JudgeStanding:
         rows = read_rows(db, run.run_id) if labels else []
     if not labels:
         return standing
+
+    from ragmeter.calibration.correction import correct  # loads scipy
 
     rates: dict[str, CorrectedRate] = {}
     for (metric, labeller), marks in labels.items():
@@ -107,51 +102,3 @@ def _model_names(names: Iterable[JsonValue]) -> set[str]:
     """Without provider and release: `openai/GPT-4o` and `gpt-4o-2024-08-06` are one model."""
     given = {name for name in names if isinstance(name, str)}
     return {_RELEASE.sub("", name.strip().lower().rpartition("/")[2]) for name in given} - {""}
-
-
-FEWEST_LABELS = 10
-_MOST_SKIPPED = 0.25
-
-
-def correct(
-    run_id: str, rows: Sequence[Row], metric: str, cut: Cut, marks: Mapping[int, Mark], labeller: Labeller
-) -> CorrectedRate:
-    judged = {row.position: float(cut.passes(value)) for row, value in scored(rows, metric)}
-    order = draw(run_id, rows, metric)
-    # Past the first gap, the labeller chose the rows, and chance did not.
-    sample = {row.position: marks[row.position] for row in takewhile(lambda row: row.position in marks, order)}
-    truth = {position: float(mark == "pass") for position, mark in sample.items() if mark != "skip"}
-    skipped = [position for position in sample if position not in truth]
-    found = CorrectedRate(
-        labeller=labeller,
-        answers=len(judged),
-        labels=len(truth),
-        skipped=len(skipped),
-        judge_rate=fmean(judged.values()),
-    )
-    if len(truth) < min(FEWEST_LABELS, len(judged)):
-        gap = " before the first row without a verdict" if len(marks) > len(sample) else ""
-        reason = f"The random sample has {count(len(truth), 'label')}{gap}, and needs {FEWEST_LABELS}."
-        return found.model_copy(update={"reason": reason})
-    if len(skipped) > _MOST_SKIPPED * len(sample):
-        reason = f"{len(skipped)} of {len(sample)} rows were skipped, so the rest are no random sample."
-        return found.model_copy(update={"reason": reason})
-    groups = effective_groups(np.array(list(Counter(clusters(order)).values()), dtype=np.float64))
-
-    def estimate(labels: Mapping[int, float]) -> Estimate:
-        rest = [verdict for position, verdict in judged.items() if position not in labels]
-        plain = corrected_rate(list(labels.values()), [judged[position] for position in labels], rest)
-        return _widened(plain, len(judged), groups)
-
-    # People skip the hard rows, not random ones, so the interval allows for any verdict on them.
-    middle = estimate(truth)
-    possible = [middle, *(estimate(truth | dict.fromkeys(skipped, verdict)) for verdict in (0.0, 1.0))]
-    bounds = (min(each.low for each in possible), max(each.high for each in possible))
-    return found.model_copy(update={"rate": middle.mean, "ci": bounds})
-
-
-def _widened(estimate: Estimate, rows: int, groups: float) -> Estimate:
-    """Adds the variance that the run would have if the answers of a group always passed or failed together."""
-    bound = estimate.low if estimate.mean > 0.5 else estimate.high
-    trials = Z_95**2 * bound * (1 - bound) / (bound - estimate.mean) ** 2  # Wilson's equation, solved for n
-    return Estimate(estimate.mean, *wilson(estimate.mean, 1 / (1 / trials + 1 / groups - 1 / rows)), estimate.n)

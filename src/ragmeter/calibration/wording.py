@@ -19,7 +19,7 @@ from ragmeter.utils.text import count, shorten
 # Every note on calibration starts so, and a later reader of the run replaces them by it.
 CALIBRATION_NOTE = "The judge's agreement with people"
 
-_BAR = "80%"  # not imported from stats.trust, which would load scipy for every summary
+_BAR = "80%"  # not imported from stats.agreement, which would load scipy for every summary
 _WITH: dict[Labeller, str] = {"person": "people's labels", "model": "a model's labels"}
 _STANDINGS: dict[Standing, str] = {
     "clears": f"clears {_BAR}",

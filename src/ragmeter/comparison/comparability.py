@@ -18,6 +18,10 @@ _JUDGE_PARTS = {
     "judge": "another judge",
     "embeddings": "another embedding model",
 }
+_COLUMN = "measured_with"
+_LOWER_IS_BETTER = ":lower"  # after the digest
+
+Stamps = frozenset[tuple[str, str]]  # of metric and digest: a file that was put together may have several for a metric
 
 
 def measured_with(provenance: Provenance, metric: str) -> dict[str, JsonValue]:
@@ -62,12 +66,6 @@ def require_comparable(base: Run, candidate: Provenance) -> None:
             f"Run {base.run_id} was scored with {how}, so a difference would not be the system's. "
             "With --rejudge, `gate` and `compare` judge its stored answers again, without asking the system."
         )
-
-
-_COLUMN = "measured_with"
-_LOWER_IS_BETTER = ":lower"  # after the digest
-
-Stamps = frozenset[tuple[str, str]]  # of metric and digest: a file that was put together may have several for a metric
 
 
 def stamps_of_run(provenance: Provenance) -> Stamps:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ragmeter.comparison.comparability import require_comparable, require_same_stamps
 from ragmeter.comparison.pairing import Pairs, match_questions, pair_scores
-from ragmeter.comparison.sides import Attempt, Side, assumed_directions
+from ragmeter.comparison.sides import Side, assumed_directions
 from ragmeter.config.profile import Profile
 from ragmeter.config.sections import GateSettings
 from ragmeter.dataset.names import known_metric
@@ -15,7 +15,16 @@ from ragmeter.metrics.catalog import built_in
 from ragmeter.metrics.overall import OVERALL
 from ragmeter.metrics.rephrase_fidelity import REPHRASE_FIDELITY
 from ragmeter.metrics.settings import ScoringSettings, Weights
-from ragmeter.models.comparisons import Comparison, Contender, Contrast, MetricComparison, Move, PassFail, Unpaired
+from ragmeter.models.comparisons import (
+    Attempt,
+    Comparison,
+    Contender,
+    Contrast,
+    MetricComparison,
+    Move,
+    PassFail,
+    Unpaired,
+)
 from ragmeter.stats.paired import Difference, by_category, paired_difference, pass_flips
 from ragmeter.stats.sample import TIE
 from ragmeter.stats.verdict import COVERAGE_FLOOR, Decision, Evidence, Rule, decide_among
@@ -41,6 +50,15 @@ class _Paired:
     lower_is_better: frozenset[str]
     unpaired: list[Unpaired]
     notes: list[str]
+
+
+def compare_and_store(sides: Sequence[Side], gate: GateSettings, profile: Profile, store: Store) -> list[Comparison]:
+    """The first side is the base. Comparing files alone leaves no trace."""
+    comparisons = compare_many(sides[0], sides[1:], gate, profile.scoring)
+    if any(side.run for side in sides):
+        store.write([change for comparison in comparisons for change in comparison_changes(comparison)])
+        store.load()
+    return comparisons
 
 
 def compare_many(
@@ -324,12 +342,3 @@ def _contender(side: Side) -> Contender:
         questions=len({attempt.case.id for attempt in side.attempts}),
         system_failures=_failures(side),
     )
-
-
-def compare_and_store(sides: Sequence[Side], gate: GateSettings, profile: Profile, store: Store) -> list[Comparison]:
-    """The first side is the base. Comparing files alone leaves no trace."""
-    comparisons = compare_many(sides[0], sides[1:], gate, profile.scoring)
-    if any(side.run for side in sides):
-        store.write([change for comparison in comparisons for change in comparison_changes(comparison)])
-        store.load()
-    return comparisons

@@ -11,6 +11,10 @@ from ragmeter.models.rows import Case
 
 Match = tuple[Question, Question]
 
+_EXPECTATIONS = {"references": "Its reference changed.", "expected_ids": "Its expected ids changed."}
+_NOT_APPLICABLE = "The metric does not apply to the {}'s answer."
+_FAILED = "The {}'s score failed, or is missing."
+
 
 @dataclass
 class Pairs:
@@ -61,9 +65,6 @@ def match_questions(base: Side, candidate: Side) -> tuple[list[Match], list[Unpa
     return kept, unpaired
 
 
-_EXPECTATIONS = {"references": "Its reference changed.", "expected_ids": "Its expected ids changed."}
-
-
 def _states(side: Side, name: str) -> bool:
     return side.measured_here is not None or any(getattr(attempt.case, name) for attempt in side.attempts)
 
@@ -107,10 +108,6 @@ def pair_scores(
                 paired.candidate.append(after)
         unpaired += [_unpaired(case, reason, names) for reason, names in reasons.items()]
     return pairs, unpaired
-
-
-_NOT_APPLICABLE = "The metric does not apply to the {}'s answer."
-_FAILED = "The {}'s score failed, or is missing."
 
 
 def _mean(question: Question, metric: str, worst: float) -> float | str:

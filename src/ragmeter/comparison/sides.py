@@ -1,7 +1,6 @@
 """One side of a comparison, from the store or from a result file."""
 
 import os
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -15,28 +14,13 @@ from ragmeter.dataset.results import Results, Scale, read_results
 from ragmeter.errors import InputError
 from ragmeter.metrics.catalog import built_in
 from ragmeter.metrics.overall import OVERALL
+from ragmeter.models.comparisons import Attempt
 from ragmeter.models.rows import Case
 from ragmeter.models.runs import Run
-from ragmeter.store.database import Database, select
+from ragmeter.store.comparisons import read_scored_answers
+from ragmeter.store.database import Database
 from ragmeter.store.runs import find_run
 from ragmeter.store.store import Store
-
-_CASES = """
-SELECT position, error IS NOT NULL AS system_failed, declined, case_id AS id, user_input, "references", expected_ids,
-    category, "group", history, answerable, CASE WHEN $2 THEN extra ELSE '{}'::JSON END AS extra
-FROM stored.answers WHERE run_id = $1 ORDER BY position
-"""
-_SCORES = "SELECT position, metric, value FROM stored.scores WHERE run_id = ? AND status != 'not_applicable'"
-
-
-@dataclass(frozen=True)
-class Attempt:
-    """One row. `values` has the metrics that apply to it, with None for a score that failed."""
-
-    case: Case
-    system_failed: bool
-    values: dict[str, float | None]
-    declined: bool = False
 
 
 @dataclass(frozen=True)
@@ -136,13 +120,7 @@ def file_side(results: Results, profile: Profile) -> Side:
 
 def run_side(db: Database, run: Run) -> Side:
     require_scores(run)
-    values: dict[int, dict[str, float | None]] = defaultdict(dict)
-    for position, metric, value in db.execute(_SCORES, [run.run_id]).fetchall():
-        values[position][metric] = value
-    attempts = []
-    for record in select(db, _CASES, run.run_id, run.kind == "import"):  # an import keeps its file's stamps
-        position, system_failed, declined = (record.pop(key) for key in ("position", "system_failed", "declined"))
-        attempts.append(Attempt(Case.model_validate(record), system_failed, values[position], bool(declined)))
+    attempts = read_scored_answers(db, run)
     metrics = run.provenance.metrics
     lower = frozenset(name for name, metric in metrics.items() if metric.lower_is_better)
     return Side(f"{run.run_id} ({run.label or run.profile})", tuple(metrics), lower, tuple(attempts), run)

@@ -14,11 +14,8 @@ from ragmeter.dataset.names import known_metric
 from ragmeter.dataset.series import Series
 from ragmeter.drift.history import (
     History,
-    QuestionScores,
-    count_scored_questions,
     parts_of_overall,
     read_history,
-    read_question_scores,
     summary_of,
 )
 from ragmeter.drift.suspects import suspects
@@ -30,63 +27,19 @@ from ragmeter.models.drift import Alarm, DriftReport, Fallen, MetricDrift, Point
 from ragmeter.models.runs import Run
 from ragmeter.stats.drift import WARM_UP, Drift, Episode, drift_in_means, drift_in_scores, merge_episodes
 from ragmeter.stats.sample import Floats
-from ragmeter.store.database import Database, select
+from ragmeter.store.database import Database
+from ragmeter.store.drift import QuestionScores, answer_traits, count_scored_questions, read_question_scores
 from ragmeter.store.store import Store
 from ragmeter.utils.text import count, digest, suggestion
 
-_WORDS = {"retrieved_contexts": "its chunks", "retrieved_ids": "its documents' ids"}
-_SHOWN = f"SELECT {', '.join(f'count({field}) AS {field}' for field in _WORDS)} FROM stored.answers WHERE run_id = ?"
+_QUESTIONS_NAMED = 10
 
 
-class Hidden(NamedTuple):
+class _Hidden(NamedTuple):
+    """What the system no longer shows, so that a metric cannot be scored."""
+
     what: str
     since: Point
-
-
-def hidden_metrics(db: Database, history: History) -> dict[str, Hidden]:
-    """Those that the latest run asked for in vain, and that were scored since a level was last accepted.
-
-    By whichever judge: a change of judge does not bring the chunks back, so it must not end the alarm.
-    """
-    ids, points = [run.run_id for run in history.runs], history.points
-    first = ids.index(history.accepted) if history.accepted in ids else 0
-    found = {}
-    for name in history.runs[-1].provenance.metrics if history.runs else ():
-        scored = [place for place in range(first, len(ids)) if _scored_here(history.runs[place], name)]
-        if scored and (what := _withheld(db, history.runs[-1], name)):
-            since = next(at for at in range(scored[-1] + 1, len(ids)) if _withheld(db, history.runs[at], name))
-            found[name] = Hidden(what, points[since])
-    return found
-
-
-def hiding_sentences(hidden: Mapping[str, Hidden]) -> Iterator[str]:
-    for what in dict.fromkeys(each.what for each in hidden.values()):
-        names = ", ".join(name for name, each in hidden.items() if each.what == what)
-        yield f"The system no longer shows {what}, so {names} cannot be scored."
-    if hidden:
-        yield "Restore that, or accept it with `ragmeter drift --accept`."
-
-
-def _scored_here(run: Run, metric: str) -> bool:
-    """Another tool may have seen chunks that ragmeter never did, so an import counts only if it was vouched for."""
-    return bool(run.provenance.judge) and summary_of(run, metric).mean is not None
-
-
-def _withheld(db: Database, run: Run, metric: str) -> str | None:
-    """What the metric needs and no answer of the run shows, if that left it with no score."""
-    summary = summary_of(run, metric)
-    if run.kind == "import" or summary.mean is not None or not summary.not_applicable:
-        return None
-    [shown] = select(db, _SHOWN, run.run_id)
-    return next((words for field, words in _WORDS.items() if field in _needs(run, metric) and not shown[field]), None)
-
-
-def _needs(run: Run, metric: str) -> Collection[str]:
-    known = built_in(metric)
-    return known.needs if known else run.provenance.section("custom", metric).get("uses", ())
-
-
-_QUESTIONS_NAMED = 10
 
 
 @dataclass(frozen=True)
@@ -96,7 +49,7 @@ class _Watched:
     drift: Drift
     points: Sequence[Point]
     lower_is_better: bool
-    hidden: Hidden | None = None
+    hidden: _Hidden | None = None
     scored: int = 0  # questions in the latest run
 
 
@@ -121,9 +74,9 @@ def drift_in_store(store: Store, profile: Profile) -> DriftReport:
     settings = profile.drift
     with store.reading() as db:
         history = read_history(db, profile.name)
-        hidden = hidden_metrics(db, history)
+        hidden = _hidden_metrics(db, history)
         names = _names_to_watch(history.runs[-1], hidden, profile) if history.runs else []
-        scores = read_question_scores(db, history.runs, names)
+        scores = read_question_scores(db, history.runs, names, WARM_UP // 2)
         scored = count_scored_questions(db, history.runs[-1]) if history.runs else {}
     watched, restarts, points = {}, defaultdict(list), history.points
     for name in names:
@@ -140,7 +93,7 @@ def drift_in_store(store: Store, profile: Profile) -> DriftReport:
     if history.runs and not names:
         message = f"Nothing was tested: the latest run has no scores for {', '.join(settings.metrics) or 'any metric'}."
         report = report.model_copy(update={"message": message})
-    report = report.model_copy(update={"message": " ".join([report.message, *_blind_spots(report, history)])})
+    report = report.model_copy(update={"message": " ".join([report.message, *_what_went_untested(report, history)])})
     if report.since:
         with store.reading() as db:
             changes = tuple(suspects(db, history.runs[report.since.number - 2], history.runs[-1]))
@@ -191,8 +144,8 @@ def _questions_recur(runs: Sequence[Run], table: Floats, metric: str) -> bool:
     return bool(2 * regulars * (repeats if isinstance(repeats, int) else 1) >= summary_of(runs[0], metric).scored)
 
 
-def _blind_spots(report: DriftReport, history: History) -> Iterator[str]:
-    """They stand in the message, since a bare "No drift" would claim more than was tested."""
+def _what_went_untested(report: DriftReport, history: History) -> Iterator[str]:
+    """It stands in the message, since a bare "No drift" would claim more than was tested."""
     if not (history.runs and history.latest):
         return
     if history.latest is not history.runs[-1]:
@@ -243,7 +196,7 @@ def _report(
     hidden = {name: found.hidden for name, found in watched.items() if found.hidden}
     return DriftReport(
         alarm=since is not None,
-        message=" ".join([_message(metrics, since), *hiding_sentences(hidden)]),
+        message=" ".join([_message(metrics, since), *_hiding_sentences(hidden)]),
         series=series,
         rule=settings.rule,
         runs=runs,
@@ -308,3 +261,48 @@ def _message(metrics: dict[str, MetricDrift], since: Point | None) -> str:
     if len(waiting) == len(metrics):
         return f"Too little history to test for drift: it takes {count(min(waiting.values()), 'more run')}."
     return "No drift." + (f" Too little history to test {', '.join(waiting)}." if waiting else "")
+
+
+def _hidden_metrics(db: Database, history: History) -> dict[str, _Hidden]:
+    """The metrics that the latest run could not score, though they were scored since a level was last accepted.
+
+    By whichever judge: a change of judge does not bring the chunks back, so it must not end the alarm.
+    """
+    ids, points = [run.run_id for run in history.runs], history.points
+    first = ids.index(history.accepted) if history.accepted in ids else 0
+    found = {}
+    for name in history.runs[-1].provenance.metrics if history.runs else ():
+        scored = [place for place in range(first, len(ids)) if _scored_here(history.runs[place], name)]
+        if scored and (what := _withheld(db, history.runs[-1], name)):
+            since = next(at for at in range(scored[-1] + 1, len(ids)) if _withheld(db, history.runs[at], name))
+            found[name] = _Hidden(what, points[since])
+    return found
+
+
+def _hiding_sentences(hidden: Mapping[str, _Hidden]) -> Iterator[str]:
+    for what in dict.fromkeys(each.what for each in hidden.values()):
+        names = ", ".join(name for name, each in hidden.items() if each.what == what)
+        yield f"The system no longer shows {what}, so {names} cannot be scored."
+    if hidden:
+        yield "Restore that, or accept it with `ragmeter drift --accept`."
+
+
+def _scored_here(run: Run, metric: str) -> bool:
+    """Another tool may have seen chunks that ragmeter never did, so an import counts only if it was vouched for."""
+    return bool(run.provenance.judge) and summary_of(run, metric).mean is not None
+
+
+def _withheld(db: Database, run: Run, metric: str) -> str | None:
+    """What the metric needs and no answer of the run shows, if that left it with no score."""
+    summary = summary_of(run, metric)
+    if run.kind == "import" or summary.mean is not None or not summary.not_applicable:
+        return None
+    traits, needs = answer_traits(db, run), _needs(run, metric)
+    if "retrieved_contexts" in needs and not traits.shows_chunks:
+        return "its chunks"
+    return "its documents' ids" if "retrieved_ids" in needs and not traits.shows_ids else None
+
+
+def _needs(run: Run, metric: str) -> Collection[str]:
+    known = built_in(metric)
+    return known.needs if known else run.provenance.section("custom", metric).get("uses", ())

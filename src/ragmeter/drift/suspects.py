@@ -7,15 +7,11 @@ from typing import Any
 from ragmeter.drift.probes import MISSING_IDS
 from ragmeter.models.drift import Suspect
 from ragmeter.models.runs import Run
-from ragmeter.store.database import Database, select
+from ragmeter.store.database import Database
+from ragmeter.store.drift import answer_traits, count_questions
 from ragmeter.sut.settings import shaping_answers
 from ragmeter.utils.text import count, shorten
 
-_ANSWERS = """
-SELECT avg(len(coalesce(retrieved_contexts, retrieved_ids))) AS chunks, mode(model ORDER BY model) AS model
-FROM stored.answers WHERE run_id = ? AND error IS NULL
-"""
-_QUESTIONS = "SELECT count(DISTINCT case_id) FROM stored.answers WHERE run_id = ?"
 _NOTABLE_CHUNKS = 0.05  # as a share of the former number
 _INDEX_FACTS = ("embedding_model", "document_count")
 
@@ -39,7 +35,7 @@ def suspects(db: Database, then: Run, now: Run) -> Iterator[Suspect]:
     for message in _retrieval(db, then, now):
         yield Suspect(kind="retrieval", message=message)
     if before.dataset_hash != after.dataset_hash:
-        sizes = [db.execute(_QUESTIONS, [run.run_id]).fetchall()[0][0] for run in (then, now)]
+        sizes = [count_questions(db, run) for run in (then, now)]
         message = f"The golden set was edited. It had {count(sizes[0], 'question')}, and has {sizes[1]:,}."
         yield Suspect(kind="golden_set", message=message)
     for fact, words in {"models": "model, as it names itself,", "output_mode": "output mode"}.items():
@@ -52,11 +48,11 @@ def _retrieval(db: Database, then: Run, now: Run) -> Iterator[str]:
     for key in sorted(before.keys() | after.keys()):
         if before.get(key) != after.get(key):
             yield f"{key} went from {_shown(before.get(key))} to {_shown(after.get(key))}."
-    old, new = (select(db, _ANSWERS, run.run_id)[0] for run in (then, now))
-    chunks = [answers["chunks"] for answers in (old, new)]
-    if None not in chunks and abs(chunks[1] - chunks[0]) > _NOTABLE_CHUNKS * chunks[0]:
-        yield f"Chunks per answer went from {chunks[0]:.1f} to {chunks[1]:.1f}."
-    if moved := _moved(old["model"], new["model"]):
+    old, new = answer_traits(db, then), answer_traits(db, now)
+    were, are = old.mean_chunks, new.mean_chunks
+    if were is not None and are is not None and abs(are - were) > _NOTABLE_CHUNKS * were:
+        yield f"Chunks per answer went from {were:.1f} to {are:.1f}."
+    if moved := _moved(old.commonest_model, new.commonest_model):
         yield f"The model that answers {moved}."
 
 

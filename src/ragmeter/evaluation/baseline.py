@@ -14,7 +14,7 @@ from ragmeter.comparison.comparability import (
 )
 from ragmeter.comparison.compare import only_primary
 from ragmeter.comparison.pairing import match_questions
-from ragmeter.comparison.sides import Attempt, Side, load_side
+from ragmeter.comparison.sides import Side, load_side
 from ragmeter.config.profile import Profile, amend, load_profile
 from ragmeter.dataset.cases import Dataset
 from ragmeter.errors import InputError
@@ -22,6 +22,7 @@ from ragmeter.evaluation.clients import check_reachable
 from ragmeter.evaluation.plan import Plan, plan_run, planned_provenance
 from ragmeter.evaluation.runs import evaluate, prepare_run
 from ragmeter.metrics.overall import OVERALL
+from ragmeter.models.comparisons import Attempt
 from ragmeter.models.runs import Options, Run
 from ragmeter.store.rows import read_rows
 from ragmeter.store.runs import pinned_baseline

@@ -19,7 +19,7 @@ from ragmeter.metrics.diagnosis import diagnose
 from ragmeter.models.rows import Answer, Row
 from ragmeter.models.runs import MetricSummary, MetricVersion, Options, Provenance, Run, Summary
 from ragmeter.store.rows import row_changes
-from ragmeter.store.runs import list_runs, run_changes
+from ragmeter.store.runs import ids_of_own_runs, list_runs, run_changes
 from ragmeter.store.spool import Change
 from ragmeter.store.store import Store
 from ragmeter.utils.text import digest
@@ -79,9 +79,7 @@ class Importer:
                 self._run(run_id, time if point.time else placed.get(run_id, time), provenance, summary, **about)
             )
         with self.store.reading() as db:
-            own = {
-                run_id for (run_id,) in db.execute("SELECT run_id FROM stored.runs WHERE kind != 'import'").fetchall()
-            }
+            own = ids_of_own_runs(db)
         runs = [run for run, point in zip(runs, series.points, strict=True) if point.run_id not in own]
         self._save(runs)
         return runs

@@ -1,11 +1,22 @@
 """What a comparison finds."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 from ragmeter.errors import Exit
-from ragmeter.models.rows import Record
+from ragmeter.models.rows import Case, Record
 
 Policy = Literal["improve", "no-regression"]
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One row. `values` has the metrics that apply to it, with None for a score that failed."""
+
+    case: Case
+    system_failed: bool
+    values: dict[str, float | None]
+    declined: bool = False
 
 
 class Contrast(Record):

@@ -6,12 +6,12 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.stats import fisher_exact, mannwhitneyu
 
 from ragmeter.stats.intervals import Estimate, estimate_mean, wilson
 from ragmeter.stats.paired import Difference, paired_difference
 from ragmeter.stats.planning import smallest_size
 from ragmeter.stats.sample import TIE, Floats, Groups, Numbers, encode, finite
-from ragmeter.stats.significance import rate_rose
 
 AGREEMENT_BAR = 0.8
 # The canary runs every night, so a yearly false alarm needs a far smaller alpha than one test would.
@@ -72,9 +72,9 @@ def auc(scores: Numbers, labels: Sequence[bool]) -> float | None:
     values, good = finite(scores), np.array(labels, dtype=bool)
     if good.all() or not good.any():
         return None
-    bad = np.sort(values[~good])
-    beaten = np.searchsorted(bad, values[good], "left") + np.searchsorted(bad, values[good], "right")
-    return float(beaten.mean() / (2 * len(bad)))
+    return float(
+        mannwhitneyu(values[good], values[~good], method="asymptotic").statistic / (good.sum() * (~good).sum())
+    )
 
 
 def tune_threshold(scores: Numbers, labels: Sequence[bool], groups: Groups | None = None) -> Threshold | None:
@@ -119,7 +119,8 @@ def corrected_rate(labels: Numbers, judged: Numbers, unlabelled: Numbers) -> Est
 
 def judge_changed(at_start: int, asked_at_start: int, now: int, asked_now: int) -> bool:
     """Whether the judge departs from its frozen verdicts significantly more often now than it did at the start."""
-    return rate_rose(at_start, asked_at_start, now, asked_now) < CANARY_ALPHA
+    table = [[now, asked_now - now], [at_start, asked_at_start - at_start]]
+    return bool(fisher_exact(table, alternative="greater").pvalue < CANARY_ALPHA)
 
 
 def _rate(hits: Flags, groups: Groups | None) -> Estimate:

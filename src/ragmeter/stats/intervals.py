@@ -23,7 +23,7 @@ class Estimate:
 
 
 def wilson(rate: float, n: float) -> tuple[float, float]:
-    """Wilson's interval for a rate seen in `n` trials, which may be an effective, fractional number."""
+    """Wilson's interval for a rate seen in `n` trials. SciPy's takes no effective, fractional number of them."""
     pull = Z_95**2 / n
     centre = (rate + pull / 2) / (1 + pull)
     reach = math.sqrt(pull * rate * (1 - rate) + pull**2 / 4) / (1 + pull)

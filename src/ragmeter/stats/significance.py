@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import bdtr, gammaln, ndtr
+from scipy.special import bdtr, ndtr
 
 from ragmeter.stats.sample import TIE, Floats
 
@@ -62,17 +62,6 @@ def _common_unit(sizes: Floats) -> float:
     scaled = sizes * _DENOMINATOR
     whole = np.rint(scaled)
     return float(np.gcd.reduce(whole.astype(np.int64))) / _DENOMINATOR if np.abs(scaled - whole).max() < 1e-4 else 0.0
-
-
-def rate_rose(before: int, trials_before: int, now: int, trials_now: int) -> float:
-    """Fisher's exact one-sided test that something happens more often now than it did before."""
-    events = before + now
-    counts = np.arange(max(0, events - trials_before), min(events, trials_now) + 1)
-    others = events - counts
-    logs = -(gammaln(counts + 1) + gammaln(trials_now - counts + 1))
-    logs -= gammaln(others + 1) + gammaln(trials_before - others + 1)
-    chances = np.exp(logs - logs.max())
-    return _probability(chances[counts >= now].sum() / chances.sum())
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -16,6 +16,7 @@ from ragmeter.store.spool import Change, Spool
 Database = duckdb.DuckDBPyConnection
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
+_VIEWS = "SELECT view_name FROM duckdb_views() WHERE NOT internal AND schema_name = 'main' ORDER BY 1"
 _CONFIG: dict[str, Any] = {
     "storage_compatibility_version": "v1.0.0",  # so that users' DuckDB 1.x opens the file
     "autoinstall_known_extensions": False,
@@ -105,9 +106,6 @@ def select(db: Database, query: str, *parameters: object) -> list[dict[str, Any]
         }
         for values in result.fetchall()
     ]
-
-
-_VIEWS = "SELECT view_name FROM duckdb_views() WHERE NOT internal AND schema_name = 'main' ORDER BY 1"
 
 
 def run_query(db: Database, query: str) -> tuple[list[str], list[tuple[Any, ...]]]:

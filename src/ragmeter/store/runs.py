@@ -31,6 +31,11 @@ def list_runs(db: Database, *, profile: str | None = None) -> list[Run]:
     return _runs(db, "$1::VARCHAR IS NULL OR profile = $1", profile)
 
 
+def ids_of_own_runs(db: Database) -> set[str]:
+    """Those that were not imported."""
+    return {record["run_id"] for record in select(db, "SELECT run_id FROM stored.runs WHERE kind != 'import'")}
+
+
 def pinned_baseline(db: Database, profile: str) -> Run | None:
     return next(iter(_runs(db, "run_id IN (SELECT run_id FROM stored.baselines WHERE profile = ?)", profile)), None)
 

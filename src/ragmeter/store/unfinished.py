@@ -14,6 +14,8 @@ from ragmeter.errors import InputError
 from ragmeter.models.rows import Answer, Call, Record
 from ragmeter.utils.files import writing
 
+RowKey = tuple[str, int]  # not the position, which changes if the golden set is sorted before a resume
+
 
 class Workspace:
     def __init__(self, home: Path, run_id: str) -> None:
@@ -51,9 +53,6 @@ class Workspace:
                 return True
         except (Timeout, OSError):
             return False
-
-
-RowKey = tuple[str, int]  # not the position, which changes if the golden set is sorted before a resume
 
 
 class Journal:

@@ -93,15 +93,12 @@ class WorkQueue:
         self._slots.release()
 
 
-Result = TypeVar("Result")
-
-
-class Batcher(Generic[Item, Result]):
+class Batcher(Generic[Item, T]):
     """`work` returns a result for each item. An exception among them is raised to that item's caller alone."""
 
     def __init__(
         self,
-        work: Callable[[list[Item]], Awaitable[Sequence[Result | Exception]]],
+        work: Callable[[list[Item]], Awaitable[Sequence[T | Exception]]],
         *,
         size: int,
         linger: float = 0.01,
@@ -111,11 +108,11 @@ class Batcher(Generic[Item, Result]):
         self._size = size
         self._linger = linger
         self._at_once = at_once
-        self._waiting: list[tuple[Item, asyncio.Future[Result]]] = []
+        self._waiting: list[tuple[Item, asyncio.Future[T]]] = []
         self._workers: set[asyncio.Task[None]] = set()
 
-    async def submit(self, item: Item) -> Result:
-        future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+    async def submit(self, item: Item) -> T:
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._waiting.append((item, future))
         self._workers = {worker for worker in self._workers if not worker.done()}
         if len(self._workers) < self._at_once and len(self._waiting) > self._size * len(self._workers):

@@ -6,6 +6,11 @@ from typing import NamedTuple
 
 from ragmeter.utils.text import printable
 
+# An underscore inside a word is plain text, and metric names stay readable with it.
+_MARKUP = re.compile(r"[\\`*\[\]<>|~#&!$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d)[.)](?= )")
+# A backslash does not keep GitHub from making links and mentions, but a word joiner does.
+_SELF_LINKING = re.compile(r"(?<=:)(?=//)|(?<=www)(?=\.)|(?<=@)(?=\w)", re.IGNORECASE)
+
 
 class Table(NamedTuple):
     columns: Sequence[str]
@@ -32,12 +37,6 @@ def interval(bounds: tuple[float, float] | None) -> str:
 def percent(share: float) -> str:
     """Rounded down, so that 94.96% never reads as the 95% that it missed."""
     return f"{int(share * 1000 + 1e-9) / 10:g}%"
-
-
-# An underscore inside a word is plain text, and metric names stay readable with it.
-_MARKUP = re.compile(r"[\\`*\[\]<>|~#&!$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d)[.)](?= )")
-# A backslash does not keep GitHub from making links and mentions, but a word joiner does.
-_SELF_LINKING = re.compile(r"(?<=:)(?=//)|(?<=www)(?=\.)|(?<=@)(?=\w)", re.IGNORECASE)
 
 
 def escape(text: str) -> str:
