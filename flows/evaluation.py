@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from prefect import State, flow
+from prefect import State, Task, flow
 from prefect.utilities.annotations import opaque
 
 from ragmeter.automation.states import state_of
@@ -37,8 +37,13 @@ def evaluation_graph(profile: str, options: Options, resume: bool = False) -> Ou
 
 
 def _measure(prepared: PreparedRun, workspace: Workspace) -> Outcome:
-    """From cases to a stored run. `opaque` keeps Prefect from searching every row of a value for futures."""
-    config = prepared.config
+    """From cases to a stored run."""
+    config, futures = prepared.config, []
+
+    def submit(task: Task[..., Any], *inputs: Any, **options: Any) -> opaque[Any]:
+        futures.append(task.submit(*inputs, **options))
+        return opaque(futures[-1])  # or Prefect would search every row of the result for further futures
+
     with (
         sharing_clients(config, tasks.open_judge) as clients,
         recording(prepared, workspace),
@@ -46,13 +51,13 @@ def _measure(prepared: PreparedRun, workspace: Workspace) -> Outcome:
     ):
         answers, scores = [], []
         for batch in prepared.batches:
-            asked = tasks.query_sut.submit(opaque(batch), wait_for=[opaque(prepared)])
-            answers.append(opaque(tasks.capture_rephrase.submit(opaque(asked))))
-            scores.append([opaque(tasks.judge.submit(answers[-1], metric)) for metric in config.metrics])
-        exposure = tasks.find_exposure.submit(answers)
-        rows = [tasks.diagnose.submit(*batch, exposure) for batch in zip(answers, scores, strict=True)]
-        wait_with_progress(prepared.run, rows, steps, clients.stop)
-        run = tasks.aggregate(opaque(prepared), [opaque(batch) for batch in rows])
+            asked = submit(tasks.query_sut, opaque(batch), wait_for=[opaque(prepared)])
+            answers.append(submit(tasks.capture_rephrase, asked))
+            scores.append([submit(tasks.judge, answers[-1], metric) for metric in config.metrics])
+        exposure = submit(tasks.find_exposure, answers)
+        rows = [submit(tasks.diagnose, *batch, exposure) for batch in zip(answers, scores, strict=True)]
+        wait_with_progress(prepared.run, futures, steps, clients.stop)
+        run = tasks.aggregate(opaque(prepared), rows)
         return tasks.store(config, run)
 
 

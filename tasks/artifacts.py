@@ -11,6 +11,7 @@ from prefect import get_run_logger
 from prefect.artifacts import create_markdown_artifact, create_progress_artifact, update_progress_artifact
 from prefect.futures import PrefectFuture, wait
 
+from ragmeter.errors import CannotMeasure
 from ragmeter.models.runs import Run
 from ragmeter.utils.concurrency import Stop
 from ragmeter.utils.progress import Progress
@@ -46,7 +47,7 @@ def wait_with_progress(run: Run, futures: Sequence[PrefectFuture[Any]], progress
     while pending:
         done, pending = wait(list(pending), timeout=_SECONDS_BETWEEN_UPDATES)
         for future in done:
-            if future.state.is_failed():
+            if future.state.is_failed() or future.state.is_crashed():
                 stop.set(future.result(raise_on_failure=False))
         if stop.error:
             wait(list(pending), timeout=_SECONDS_FOR_LAST_REPLIES)
@@ -54,3 +55,6 @@ def wait_with_progress(run: Run, futures: Sequence[PrefectFuture[Any]], progress
         if artifact:
             with _optional():
                 update_progress_artifact(cast(UUID, artifact), round(100 * progress.share, 1))
+    # A task that is called with the future of one that never ran returns None, and raises nothing.
+    if unfinished := next((future.state for future in futures if not future.state.is_completed()), None):
+        raise CannotMeasure(f"A task ended as {unfinished.name} in Prefect. {unfinished.message or ''}".strip())

@@ -13,7 +13,8 @@ import pytest
 
 from doubles.shop import Shop, evaluate, evaluate_rows, golden
 from prefect_servers import eventually
-from ragmeter.evaluation import follow_up
+from ragmeter import InputError
+from ragmeter.evaluation import follow_up, stages
 from ragmeter.tasks import evaluation as tasks
 
 METRICS = 'metrics = ["faithfulness", "context_recall"]'
@@ -112,3 +113,13 @@ def test_ctrl_c_after_the_store_is_resumed_with_no_second_canary(
     ran = ragmeter("run", "--profile", profile, "--resume", "--json").json
     assert ran["drift"]["runs"] == 1
     assert judge.chat_calls == paid == sum(usage["calls"] for usage in ran["usage"])
+
+
+def test_a_fault_in_one_task_stops_the_run_under_its_own_name(ragmeter, write_profile, shop, prefect_url, monkeypatch):
+    async def broken(*_):
+        raise InputError("The stage is broken.")
+
+    monkeypatch.setattr(stages, "capture", broken)
+    ran = ragmeter("run", "--profile", write_profile(golden(2), shop, top=METRICS))
+    [run] = ragmeter("runs", "--json").json["runs"]
+    assert (ran.code, run["status"], run["reason"]) == (2, "stopped", "The stage is broken.")
