@@ -31,8 +31,8 @@ def sections(server, embeddings=None, **judge):
     )
 
 
-class Sitting:
-    """`sit` opens a client, runs `work(client)` and closes it. `calls` and `client` stay to be looked at."""
+class JudgeHarness:
+    """`run` opens a client, runs `work(client)` and closes it. `calls` and `client` stay to be looked at."""
 
     def __init__(self, server, cache=None, epoch=0, spent=0.0, opener=None, **settings):
         self._open = lambda: (
@@ -42,7 +42,7 @@ class Sitting:
         )
         self.calls = []
 
-    def sit(self, work):
+    def run(self, work):
         async def main():
             async with aclosing(self._open()) as self.client:
                 with listening(self.calls.append):
@@ -51,17 +51,17 @@ class Sitting:
         return asyncio.run(main())
 
     def ask(self, request):
-        return self.sit(lambda client: client.judges[0].ask(request))
+        return self.run(lambda client: client.judges[0].ask(request))
 
     def ask_in_turn(self, *requests):
         async def work(client):
             return [await client.judges[0].ask(request) for request in requests]
 
-        return self.sit(work)
+        return self.run(work)
 
     def ask_at_once(self, requests):
         """Errors are returned in place of replies."""
-        return self.sit(lambda client: asyncio.gather(*map(client.judges[0].ask, requests), return_exceptions=True))
+        return self.run(lambda client: asyncio.gather(*map(client.judges[0].ask, requests), return_exceptions=True))
 
     def embed(self, texts):
-        return self.sit(lambda client: client.embedder.embed(texts))
+        return self.run(lambda client: client.embedder.embed(texts))

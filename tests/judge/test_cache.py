@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from doubles.http import Reply, Server
-from doubles.judge_client import CLAIMS, HALF_TRUE, SUPPORT, Sitting, numbered, outline, sections
+from doubles.judge_client import CLAIMS, HALF_TRUE, SUPPORT, JudgeHarness, numbered, outline, sections
 from ragmeter.errors import CannotMeasure, JudgeFailure
 from ragmeter.judge import cache as caching
 from ragmeter.judge.client import open_judge
@@ -24,7 +24,7 @@ def cache(tmp_path):
     ids=str,
 )
 def test_an_unchanged_request_costs_no_call(server, cache, change):
-    first, again = Sitting(server, cache).ask(SUPPORT), Sitting(server, cache, **change)
+    first, again = JudgeHarness(server, cache).ask(SUPPORT), JudgeHarness(server, cache, **change)
     assert again.ask(SUPPORT) == first
     assert (server.chat_calls, again.calls) == (1, [])
 
@@ -45,27 +45,27 @@ def test_an_unchanged_request_costs_no_call(server, cache, change):
     ids=str,
 )
 def test_whatever_can_change_a_reply_changes_the_identity_and_the_key(server, cache, change):
-    first, second = Sitting(server, cache), Sitting(server, cache, **change)
+    first, second = JudgeHarness(server, cache), JudgeHarness(server, cache, **change)
     assert first.ask(SUPPORT) == second.ask(SUPPORT)
     assert server.chat_calls == 2
     assert first.client.identity != second.client.identity
 
 
 def test_another_endpoint_or_input_is_another_key(server, cache):
-    Sitting(server, cache).ask_in_turn(SUPPORT, SUPPORT.model_copy(update={"sources": SUPPORT.sources[::-1]}))
-    Sitting(server, cache, base_url=f"{server.url}/v2").ask(SUPPORT)
+    JudgeHarness(server, cache).ask_in_turn(SUPPORT, SUPPORT.model_copy(update={"sources": SUPPORT.sources[::-1]}))
+    JudgeHarness(server, cache, base_url=f"{server.url}/v2").ask(SUPPORT)
     assert server.chat_calls == 3
 
 
 def test_both_wordings_are_two_judges_and_overrides_keep_the_format(server, cache):
-    sitting = Sitting(server, cache, both_wordings=True, prompts={"claims": "List the facts."})
-    sitting.sit(lambda client: asyncio.gather(*(judge.ask(r) for judge in client.judges for r in (SUPPORT, CLAIMS))))
+    harness = JudgeHarness(server, cache, both_wordings=True, prompts={"claims": "List the facts."})
+    harness.run(lambda client: asyncio.gather(*(judge.ask(r) for judge in client.judges for r in (SUPPORT, CLAIMS))))
     systems = {(asked.primitive, asked.body["messages"][0]["content"]) for asked in server.asked}
     assert sorted(primitive for primitive, _ in systems) == ["claims", "support", "support"]
     assert dict(systems)["claims"].startswith("List the facts.\n")
     assert '"declines"' in dict(systems)["claims"]
     assert (
-        sitting.client.identity
+        harness.client.identity
         != open_judge(*sections(server, prompts={"claims": "List the facts."}), cache=None).identity
     )
 
@@ -79,20 +79,20 @@ def test_identical_requests_in_flight_share_a_call_even_if_the_first_caller_leav
         first.cancel()
         return await asyncio.gather(*others)
 
-    assert [outline(reply) for reply in Sitting(server).sit(work)] == [HALF_TRUE] * 4
+    assert [outline(reply) for reply in JudgeHarness(server).run(work)] == [HALF_TRUE] * 4
     assert server.chat_calls == 1
 
 
 def test_with_no_cache_nothing_is_remembered(server):
-    Sitting(server).ask_in_turn(CLAIMS, CLAIMS)
+    JudgeHarness(server).ask_in_turn(CLAIMS, CLAIMS)
     assert server.chat_calls == 2
 
 
 def test_a_failure_is_not_kept(server, cache):
     server.script = ["What?"] * 3
     with pytest.raises(JudgeFailure):
-        Sitting(server, cache).ask(SUPPORT)
-    assert outline(Sitting(server, cache).ask(SUPPORT)) == HALF_TRUE
+        JudgeHarness(server, cache).ask(SUPPORT)
+    assert outline(JudgeHarness(server, cache).ask(SUPPORT)) == HALF_TRUE
 
 
 def test_two_processes_write_at_once_and_lose_nothing_when_they_die(cache):
@@ -120,7 +120,7 @@ def test_a_full_disk_stops_the_spending(server, cache, monkeypatch):
         return database
 
     monkeypatch.setattr(sqlite3, "connect", small)
-    last = Sitting(server, cache).ask_at_once(numbered(300))[-1]
+    last = JudgeHarness(server, cache).ask_at_once(numbered(300))[-1]
     assert isinstance(last, CannotMeasure)
     assert "disk is full. Free some space" in str(last)
     assert server.chat_calls < 100
@@ -133,11 +133,11 @@ def test_a_damaged_file_is_named_with_the_cure_before_any_call(server, tmp_path)
 
 
 def test_a_damaged_entry_gets_the_same_cure(server, cache):
-    Sitting(server, cache).ask(CLAIMS)
+    JudgeHarness(server, cache).ask(CLAIMS)
     with sqlite3.connect(cache) as database:
         database.execute("UPDATE replies SET value = x'7b00'")
     with pytest.raises(CannotMeasure, match="Delete it"):
-        Sitting(server, cache).ask(CLAIMS)
+        JudgeHarness(server, cache).ask(CLAIMS)
 
 
 @pytest.mark.parametrize("settings", [{}, {"max_prompt_tokens": 1000}], ids=["uncounted", "in parts"])
@@ -151,7 +151,7 @@ def test_a_run_from_the_cache_has_the_facts_and_warnings_of_the_run_that_paid(ca
     long = SUPPORT.model_copy(update={"sources": tuple(f"Line {n} is long. " * 100 for n in range(3))})
     with Server(respond) as server:
         server.base_url = server.url
-        paid, free = Sitting(server, cache, **settings), Sitting(server, cache, **settings)
+        paid, free = JudgeHarness(server, cache, **settings), JudgeHarness(server, cache, **settings)
         assert paid.ask_in_turn(SUPPORT, long) == free.ask_in_turn(SUPPORT, long)
     assert free.calls == []
     assert free.client.facts() == paid.client.facts()

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from doubles.judge_client import Sitting
+from doubles.judge_client import JudgeHarness
 from ragmeter.judge.estimate import estimating_client
 from ragmeter.judge.evidence import Evidence
 from ragmeter.judge.settings import EmbeddedJudgeSettings, EmbeddingsSettings
@@ -39,32 +39,32 @@ def judge_row(answer="answer"):
 
 
 def test_a_row_takes_seven_calls_and_under_24000_characters(server):
-    Sitting(server).sit(judge_row())
+    JudgeHarness(server).run(judge_row())
     chat = [asked for asked in server.asked if asked.primitive != "embeddings"]
     assert len(chat) == 7
     assert sum(asked.characters + len(json.dumps(asked.body["response_format"])) for asked in chat) < 24_000
 
 
 def test_a_dry_run_sends_nothing_writes_nothing_and_comes_close(server, tmp_path):
-    dry = Sitting(server, tmp_path / "cache", opener=estimating_client, **PRICES)
-    dry.sit(judge_row())
+    dry = JudgeHarness(server, tmp_path / "cache", opener=estimating_client, **PRICES)
+    dry.run(judge_row())
     assert (server.requests, list(tmp_path.iterdir())) == ([], [])
 
-    real = Sitting(server, tmp_path / "cache", **PRICES)
-    real.sit(judge_row())
+    real = JudgeHarness(server, tmp_path / "cache", **PRICES)
+    real.run(judge_row())
     assert Counter(call.primitive for call in dry.calls) == Counter(call.primitive for call in real.calls)
     assert sum(call.cost for call in dry.calls) == pytest.approx(sum(call.cost for call in real.calls), rel=0.35)
     assert dry.client.identity == real.client.identity
 
 
 def test_only_what_depends_on_a_changed_answer_is_estimated_and_then_asked(server, tmp_path):
-    Sitting(server, tmp_path / "cache").sit(judge_row())
+    JudgeHarness(server, tmp_path / "cache").run(judge_row())
     for opener in (estimating_client, None):
-        sitting = Sitting(server, tmp_path / "cache", opener=opener)
-        sitting.sit(judge_row())
-        assert sitting.calls == []
-        sitting.sit(judge_row("new answer"))
-        counted = Counter(call.primitive for call in sitting.calls)
+        harness = JudgeHarness(server, tmp_path / "cache", opener=opener)
+        harness.run(judge_row())
+        assert harness.calls == []
+        harness.run(judge_row("new answer"))
+        counted = Counter(call.primitive for call in harness.calls)
         assert counted == {"claims": 1, "support": 3, "questions": 1, "embeddings": 1}
 
 
@@ -73,7 +73,7 @@ def test_a_dry_run_loads_no_model(server):
         missing = {"model": "/no/such/folder"}
         return estimating_client(EmbeddedJudgeSettings(**missing), EmbeddingsSettings(**missing), cache=cache)
 
-    dry = Sitting(server, opener=local)
-    dry.sit(judge_row())
+    dry = JudgeHarness(server, opener=local)
+    dry.run(judge_row())
     dry.client.prepare()
     assert [call.cost for call in dry.calls] == [None] * 7

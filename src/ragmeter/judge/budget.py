@@ -1,4 +1,4 @@
-"""What a run has spent, and whether another request may leave."""
+"""What a run has spent, and whether another request may be sent."""
 
 import asyncio
 from collections.abc import Iterator
@@ -48,14 +48,14 @@ class Budget:
         finally:
             self._in_flight -= 1
 
-    async def let_land(self) -> None:
-        """Requests that have left are paid for. Their replies spare the resumed run from paying again."""
+    async def wait_for_in_flight(self) -> None:
+        """Requests in flight are already paid for. Caching their replies spares a resumed run from paying again."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_LAST_REPLIES_WAIT):
                 while True:
-                    landed = not self._in_flight
-                    await asyncio.sleep(0.05)  # after the last has landed, its time to reach the cache
-                    if landed:
+                    all_answered = not self._in_flight
+                    await asyncio.sleep(0.05)  # also gives the last reply time to reach the cache
+                    if all_answered:
                         return
 
     async def sleep(self, seconds: float) -> None:

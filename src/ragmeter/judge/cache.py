@@ -14,7 +14,15 @@ from pydantic import JsonValue, ValidationError
 
 from ragmeter.errors import CannotMeasure
 from ragmeter.judge.budget import Budget
-from ragmeter.judge.interface import Embedder, Judge, Origin, Reply, Request, gathering_origins, report_origin
+from ragmeter.judge.interface import (
+    Embedder,
+    Judge,
+    Reply,
+    ReplyMetadata,
+    Request,
+    collecting_metadata,
+    report_metadata,
+)
 from ragmeter.utils.concurrency import together
 from ragmeter.utils.text import digest
 
@@ -50,7 +58,7 @@ class Cache:
             self._database = self._database or _open(self.path)
             row: tuple[bytes] | None = self._database.execute(statement, values).fetchone()
         except (sqlite3.Error, OSError) as error:
-            raise CannotMeasure(f"The judge's cache, {self.path}, cannot be used: {error}. {_cure(error)}") from None
+            raise CannotMeasure(f"The judge's cache, {self.path}, cannot be used: {error}. {_advice(error)}") from None
         return row
 
 
@@ -92,7 +100,7 @@ def _code(error: Exception) -> int:
     return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
 
 
-def _cure(error: Exception) -> str:
+def _advice(error: Exception) -> str:
     if _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
         return _DAMAGED
     if _code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
@@ -100,17 +108,17 @@ def _cure(error: Exception) -> str:
     return "Free some space on that disk, and check that the folder can be written."
 
 
-class Memo:
-    """Does each piece of work once: it is in the cache, or under way, or started now."""
+class ReadThroughCache:
+    """Computes a value that the cache lacks. Callers that ask for the same key meanwhile share one computation."""
 
     def __init__(self, cache: Cache, budget: Budget) -> None:
-        self.cache = cache
+        self.storage = cache
         self._budget = budget
         self.pending: dict[str, asyncio.Task[bytes]] = {}
 
     async def get(self, key: str, work: Callable[[], Awaitable[bytes]]) -> bytes:
         if key not in self.pending:
-            if (value := self.cache.get(key)) is not None:
+            if (value := self.storage.get(key)) is not None:
                 return value
             self.pending[key] = asyncio.create_task(self._keep(key, work))
             self.pending[key].add_done_callback(lambda task: task.cancelled() or task.exception())
@@ -126,7 +134,7 @@ class Memo:
     async def _keep(self, key: str, work: Callable[[], Awaitable[bytes]]) -> bytes:
         try:
             value = await work()
-            self.cache.put(key, value)
+            self.storage.put(key, value)
             return value
         except CannotMeasure as error:
             self._budget.stop(str(error))  # with a full disk, for one, further replies would be paid for and lost
@@ -136,37 +144,39 @@ class Memo:
 
 
 class Replies:
-    """One judge's replies in a memo. A second line, if there is one, holds the reply's origin."""
+    """One judge's replies in the cache. An entry is the reply's JSON, and may have its metadata on a second line."""
 
-    def __init__(self, memo: Memo, identity: dict[str, JsonValue], epoch: int = 0) -> None:
-        self._memo = memo
+    def __init__(self, cache: ReadThroughCache, identity: dict[str, JsonValue], epoch: int = 0) -> None:
+        self._cache = cache
         self._scope = digest([identity, epoch], _KEY_LENGTH)
 
     async def get(self, request: Request[Reply], ask: Callable[[], Awaitable[Reply]]) -> Reply:
         async def work() -> bytes:
-            with gathering_origins() as origins:
+            with collecting_metadata() as collected:
                 reply = (await ask()).model_dump_json()
-            origin = reduce(Origin.joined, origins).model_dump_json(exclude_defaults=True) if origins else ""
-            return f"{reply}\n{origin}".strip().encode()
+            metadata = (
+                reduce(ReplyMetadata.joined, collected).model_dump_json(exclude_defaults=True) if collected else ""
+            )
+            return f"{reply}\n{metadata}".strip().encode()
 
         key = digest([self._scope, request.primitive, request.model_dump()], _KEY_LENGTH)
-        stored, _, origin = (await self._memo.get(key, work)).partition(b"\n")
+        stored, _, metadata = (await self._cache.get(key, work)).partition(b"\n")
         try:
-            if origin:
-                report_origin(Origin.model_validate_json(origin))
+            if metadata:
+                report_metadata(ReplyMetadata.model_validate_json(metadata))
             return cast(Reply, request.reply_type.model_validate_json(stored))
         except ValidationError:
             raise CannotMeasure(
-                f"The judge's cache, {self._memo.cache.path}, holds an unreadable reply. {_DAMAGED}"
+                f"The judge's cache, {self._cache.storage.path}, holds an unreadable reply. {_DAMAGED}"
             ) from None
 
 
 class CachedJudge:
     """Any judge, behind the cache."""
 
-    def __init__(self, judge: Judge, memo: Memo, epoch: int = 0) -> None:
+    def __init__(self, judge: Judge, cache: ReadThroughCache, epoch: int = 0) -> None:
         self._inner = judge
-        self._replies = Replies(memo, judge.identity, epoch)
+        self._replies = Replies(cache, judge.identity, epoch)
 
     @property
     def identity(self) -> dict[str, JsonValue]:
@@ -175,11 +185,11 @@ class CachedJudge:
     async def ask(self, request: Request[Reply]) -> Reply:
         if observe := getattr(self._inner, "observe", None):
             observe(request)  # so that its notes hold for cached replies too
-        with gathering_origins() as origins:
+        with collecting_metadata() as collected:
             reply = await self._replies.get(request, partial(self._inner.ask, request))
-        if origins and (recall := getattr(self._inner, "recall", None)):
-            recall(origins[0])
-            report_origin(origins[0])  # for a further cache in front, as when this judge is on a Dask worker
+        if collected and (recall := getattr(self._inner, "recall", None)):
+            recall(collected[0])
+            report_metadata(collected[0])  # for a further cache in front, as when this judge is on a Dask worker
         return reply
 
     def facts(self) -> dict[str, JsonValue]:
@@ -195,9 +205,9 @@ class CachedJudge:
 class CachedEmbedder:
     """Any embedder, behind the cache, text by text. The embedder gathers the texts into batches again."""
 
-    def __init__(self, embedder: Embedder, memo: Memo, epoch: int = 0) -> None:
+    def __init__(self, embedder: Embedder, cache: ReadThroughCache, epoch: int = 0) -> None:
         self._inner = embedder
-        self._memo = memo
+        self._cache = cache
         self._scope = digest([embedder.identity, epoch], _KEY_LENGTH)
 
     @property
@@ -220,4 +230,4 @@ class CachedEmbedder:
         async def work() -> bytes:
             return bytes((await self._inner.embed([text]))[0].astype("<f4").tobytes())
 
-        return await self._memo.get(digest([self._scope, text], _KEY_LENGTH), work)
+        return await self._cache.get(digest([self._scope, text], _KEY_LENGTH), work)

@@ -16,7 +16,7 @@ from ragmeter.models.rows import Finding, Level
 from ragmeter.utils.settings import Endpoint
 from ragmeter.utils.text import printable, shorten
 
-Said = tuple[Level, str]
+_Result = tuple[Level, str]
 Settings = TypeVar("Settings", bound=Endpoint)
 
 _RETRIES = 2  # somebody is waiting
@@ -41,29 +41,29 @@ _FILLER = (
 
 async def try_judge(judge: JudgeSettings, embeddings: EmbeddingsSettings) -> list[Finding]:
     """Reads and writes no cache. Raises InputError for a missing secret, extra or local model, before any request."""
-    judges = bare_judges(_impatient(judge) if isinstance(judge, LlmJudgeSettings) else judge)
-    async with aclosing(judges[0]), aclosing(bare_embedder(_impatient(embeddings))) as embedder:
+    judges = bare_judges(_with_few_retries(judge) if isinstance(judge, LlmJudgeSettings) else judge)
+    async with aclosing(judges[0]), aclosing(bare_embedder(_with_few_retries(embeddings))) as embedder:
         for part in (judges[0], embedder):
             if load := getattr(part, "load", None):
                 await asyncio.to_thread(load)
-        said = {
+        by_subject = {
             "judge": [each async for each in _try_judges(judges, judge.model)],
             "embeddings": [each async for each in _try_embedder(embedder, embeddings.model)],
         }
     return [
         Finding(subject=subject, level=level, message=printable(message))
-        for subject, results in said.items()
+        for subject, results in by_subject.items()
         for level, message in dict.fromkeys(results)
     ]
 
 
-def _impatient(settings: Settings) -> Settings:
+def _with_few_retries(settings: Settings) -> Settings:
     return settings.model_copy(update={"retries": min(settings.retries, _RETRIES)})
 
 
-async def _attempt(task: str, trial: Callable[[], Awaitable[Said]]) -> Said:
+async def _attempt(task: str, check: Callable[[], Awaitable[_Result]]) -> _Result:
     try:
-        return await trial()
+        return await check()
     except CannotMeasure as error:
         return "down", str(error)
     except JudgeFailure as failure:
@@ -73,7 +73,7 @@ async def _attempt(task: str, trial: Callable[[], Awaitable[Said]]) -> Said:
         return "problem", f"It could not {task}. {failure}{reply}"
 
 
-async def _try_judges(judges: Sequence[Judge], model: str) -> AsyncIterator[Said]:
+async def _try_judges(judges: Sequence[Judge], model: str) -> AsyncIterator[_Result]:
     tasks = {
         "find the claims in a text": _find_claims,
         "check claims against sources": _check_claims,
@@ -82,17 +82,17 @@ async def _try_judges(judges: Sequence[Judge], model: str) -> AsyncIterator[Said
     }
     poor = False
     for judge in judges:
-        for task, trial in tasks.items():
-            if poor and trial is _read_long_prompt:
+        for task, check in tasks.items():
+            if poor and check is _read_long_prompt:
                 continue  # it can take minutes, and would not change the advice
-            yield (said := await _attempt(task, partial(trial, judge)))
-            if said[0] == "down":
+            yield (result := await _attempt(task, partial(check, judge)))
+            if result[0] == "down":
                 return
-            poor |= said[0] == "problem" and trial is not _read_long_prompt  # that one is more often the set-up
+            poor |= result[0] == "problem" and check is not _read_long_prompt  # that one is more often the set-up
     facts = judges[0].facts()
     if facts.get("cut_prompts"):
-        cure = "Give it a context of 16,000 tokens or more. For Ollama, start it with OLLAMA_CONTEXT_LENGTH=16384."
-        yield "problem", f"The server cuts long prompts short and answers as if it had not. {cure}"
+        advice = "Give it a context of 16,000 tokens or more. For Ollama, start it with OLLAMA_CONTEXT_LENGTH=16384."
+        yield "problem", f"The server cuts long prompts short and answers as if it had not. {advice}"
     if "output_mode" in facts:
         answered, parameters = cast(list[str], facts["models"]), cast(dict[str, object], facts["parameters"])
         sent = ", ".join(f"{name} {value}" for name, value in parameters.items())
@@ -103,7 +103,7 @@ async def _try_judges(judges: Sequence[Judge], model: str) -> AsyncIterator[Said
         yield "problem", _POOR
 
 
-async def _find_claims(judge: Judge) -> Said:
+async def _find_claims(judge: Judge) -> _Result:
     found = await judge.ask(AskClaims(question=_QUESTION, text=f"{_BUILT} {_PAINTED}"))
     listed = " ".join(found.claims).lower()
     if found.declines:
@@ -115,7 +115,7 @@ async def _find_claims(judge: Judge) -> Said:
     return "ok", "It finds the claims in a text, and knows a refusal."
 
 
-async def _check_claims(judge: Judge) -> Said:
+async def _check_claims(judge: Judge) -> _Result:
     claims = (_UNSTATED, _BUILT, _DENIED, _WRONG_YEAR)
     request = AskSupport(question=_QUESTION, claims=claims, sources=(_ROADS, _BUILT, _PAINTED))
     unstated, stated, denied, wrong_year = (await judge.ask(request)).verdicts
@@ -130,7 +130,7 @@ async def _check_claims(judge: Judge) -> Said:
     return "ok", "It tells supported claims from unsupported ones, and names the right source."
 
 
-async def _write_questions(judge: Judge) -> Said:
+async def _write_questions(judge: Judge) -> _Result:
     found = await judge.ask(AskRelevancy(question="When was the Skerrow lighthouse built?", answer=_BUILT))
     if found.direct is not None:
         return "ok", f"It scores relevancy directly: {found.direct:.2f} for a fitting answer."
@@ -143,7 +143,7 @@ def _filler(sentences: int, start: int = 0) -> str:
     return " ".join(islice(cycle(_FILLER), start, start + sentences))
 
 
-async def _read_long_prompt(judge: Judge) -> Said:
+async def _read_long_prompt(judge: Judge) -> _Result:
     """Longer than the 4,096 tokens that local servers often default to, with a fact at each end."""
     sources = (f"{_BUILT} {_filler(8)}", *(_filler(26, start) for start in range(10)), f"{_filler(8)} {_PAINTED}")
     request = AskSupport(question=_QUESTION, claims=(_BUILT, _UNSTATED, _PAINTED), sources=sources)
@@ -152,18 +152,18 @@ async def _read_long_prompt(judge: Judge) -> Said:
     if unstated.supported:
         return "problem", f"In {prompt} it found support for a claim that has none."
     if missed := [end for end, verdict in (("start", first), ("end", last)) if not verdict.supported]:
-        cure = "If the server cuts prompts, give it a larger context or set `max_prompt_tokens` under [judge]."
-        return "problem", f"It missed a fact at the {' and the '.join(missed)} of {prompt}. {cure}"
+        advice = "If the server cuts prompts, give it a larger context or set `max_prompt_tokens` under [judge]."
+        return "problem", f"It missed a fact at the {' and the '.join(missed)} of {prompt}. {advice}"
     return "ok", f"It finds facts at both ends of {prompt}."
 
 
-async def _try_embedder(embedder: Embedder, model: str) -> AsyncIterator[Said]:
-    yield (said := await _attempt("embed short texts", partial(_compare_meanings, embedder, model)))
-    if said[0] == "ok":
+async def _try_embedder(embedder: Embedder, model: str) -> AsyncIterator[_Result]:
+    yield (result := await _attempt("embed short texts", partial(_compare_meanings, embedder, model)))
+    if result[0] == "ok":
         yield await _attempt("embed a long text", partial(_read_long_text, embedder))
 
 
-async def _compare_meanings(embedder: Embedder, model: str) -> Said:
+async def _compare_meanings(embedder: Embedder, model: str) -> _Result:
     text, alike, *others = await embedder.embed([_BUILT, "In 1874 they built the Skerrow lighthouse.", *_FILLER[:2]])
     near, far = float(text @ alike), max(float(text @ other) for other in others)
     cosines = f"a paraphrase has a cosine of {near:.2f}, and an unrelated text {far:.2f}"
@@ -172,7 +172,7 @@ async def _compare_meanings(embedder: Embedder, model: str) -> Said:
     return "ok", f"{model} gives {len(text)} dimensions: {cosines}."
 
 
-async def _read_long_text(embedder: Embedder) -> Said:
+async def _read_long_text(embedder: Embedder) -> _Result:
     one, other = await embedder.embed([f"{_filler(22)} {' '.join([ending] * 10)}" for ending in (_BUILT, _ROADS)])
     if float(one @ other) > 0.99999:
         return "warning", "It ignores the end of a text of 2,700 characters. Choose a model with a larger context."

@@ -9,7 +9,7 @@ from uuid import uuid4
 from pydantic import JsonValue
 
 from ragmeter.judge.budget import Budget
-from ragmeter.judge.cache import Cache, CachedEmbedder, CachedJudge, Memo
+from ragmeter.judge.cache import Cache, CachedEmbedder, CachedJudge, ReadThroughCache
 from ragmeter.judge.interface import BOTH_MODELS, Embedder, Judge, Model
 from ragmeter.judge.llm.chat import Chat
 from ragmeter.judge.llm.embedder import RemoteEmbedder
@@ -26,7 +26,7 @@ def bare_judges(
     *,
     budget: Budget | None = None,
     limiter: Limiter | None = None,
-    parts: Memo | None = None,
+    parts: ReadThroughCache | None = None,
     epoch: int = 0,
 ) -> tuple[Judge, ...]:
     """A judge for each wording, with no cache in front. `parts` keeps the parts of requests that had to be split."""
@@ -63,7 +63,7 @@ class JudgeFacts:
 
 
 def merge_facts(snapshots: Iterable[JudgeFacts]) -> tuple[dict[str, JsonValue], list[str]]:
-    """The facts and notes of a run. Each client's last word replaces its earlier ones."""
+    """The facts and notes of a run. Each client's latest snapshot replaces its earlier ones."""
     latest = {each.client_id: each for each in sorted(snapshots, key=lambda each: each.time)}.values()
     facts: dict[str, JsonValue] = {}
     for each in latest:
@@ -79,8 +79,9 @@ def merged_fact(known: JsonValue, new: JsonValue) -> JsonValue:
 
 
 class JudgeClient:
-    """All that scores a run. Building it sends nothing and loads nothing. Use it on one event loop.
+    """A run's judges and embedder, with their cache and budget. Use it on one event loop.
 
+    Building it sends nothing and loads nothing.
     `judges` and `embedder` stand in for the ones that the settings describe, behind the same cache.
     """
 
@@ -101,7 +102,7 @@ class JudgeClient:
         self._id = uuid4().hex
         self._cache = cache
         self._budget = Budget(remote.max_cost if remote else None, spent)
-        self._replies, self._vectors = Memo(cache, self._budget), Memo(cache, self._budget)
+        self._replies, self._vectors = ReadThroughCache(cache, self._budget), ReadThroughCache(cache, self._budget)
         limiter = Limiter(remote) if remote else None
         judges = judges or bare_judges(judge, budget=self._budget, limiter=limiter, parts=self._replies, epoch=epoch)
         embedder = embedder or bare_embedder(

@@ -1,4 +1,4 @@
-"""A client for a dry run: it sends nothing, serves what is cached, and reports what the rest would cost."""
+"""A JudgeClient for a dry run: it sends nothing, serves what is cached, and reports what the rest would cost."""
 
 import time
 from collections.abc import Sequence

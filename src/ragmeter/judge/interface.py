@@ -131,14 +131,16 @@ def listening(listener: Callable[[Call], None]) -> Iterator[None]:
         _listener.reset(token)
 
 
-class Origin(Record):
+class ReplyMetadata(Record):
+    """How a reply was obtained. It is cached with the reply, so that a run records the same facts from the cache."""
+
     models: tuple[str, ...] = ()  # as answered
     request: dict[str, JsonValue] = {}  # the output mode and the parameters
     unchecked: bool = False  # a cut prompt would have gone unseen
     in_parts: bool = False
 
-    def joined(self, later: "Origin") -> "Origin":
-        return Origin(
+    def joined(self, later: "ReplyMetadata") -> "ReplyMetadata":
+        return ReplyMetadata(
             models=tuple(dict.fromkeys(self.models + later.models)),
             request=later.request or self.request,
             unchecked=self.unchecked or later.unchecked,
@@ -146,19 +148,25 @@ class Origin(Record):
         )
 
 
-_gathered: ContextVar[list[Origin]] = ContextVar("origins")
+_gathered: ContextVar[list[ReplyMetadata]] = ContextVar("reply_metadata")
 
 
-def report_origin(origin: Origin) -> None:
-    """Adds to the origin of the reply that the caller is working on."""
-    _gathered.get([]).append(origin)
+def report_metadata(metadata: ReplyMetadata) -> None:
+    """Adds to the metadata of the reply that the caller is working on."""
+    _gathered.get([]).append(metadata)
 
 
 @contextmanager
-def gathering_origins() -> Iterator[list[Origin]]:
-    origins: list[Origin] = []
-    token = _gathered.set(origins)
+def collecting_metadata() -> Iterator[list[ReplyMetadata]]:
+    collected: list[ReplyMetadata] = []
+    token = _gathered.set(collected)
     try:
-        yield origins
+        yield collected
     finally:
         _gathered.reset(token)
+
+
+# The names that the Dask tasks import.
+Origin = ReplyMetadata
+report_origin = report_metadata
+gathering_origins = collecting_metadata

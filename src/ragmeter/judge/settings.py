@@ -9,18 +9,6 @@ from ragmeter.utils.settings import Endpoint, Fields, Section, Url
 
 DEFAULT_EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
-
-class EmbeddedJudgeSettings(Section):
-    kind: Literal["embedded"] = Field(default="embedded", description="The kind of judge when there is no `base_url`.")
-    model: str = Field(
-        default="cross-encoder/nli-deberta-v3-small", description="An NLI model: its name on the hub, or a folder."
-    )
-    embedding_model: str = Field(
-        default=DEFAULT_EMBEDDING_MODEL,
-        description="A sentence embedding model that finds evidence and scores relevancy: a hub name, or a folder.",
-    )
-
-
 OutputMode = Literal["json_schema", "json_object", "text"]
 CapField = Literal["max_tokens", "max_completion_tokens"]
 
@@ -33,6 +21,17 @@ _OWN_FIELDS = {
     "max_tokens": "`max_tokens`",
     "max_completion_tokens": "`max_tokens`",
 }
+
+
+class EmbeddedJudgeSettings(Section):
+    kind: Literal["embedded"] = Field(default="embedded", description="The kind of judge when there is no `base_url`.")
+    model: str = Field(
+        default="cross-encoder/nli-deberta-v3-small", description="An NLI model: its name on the hub, or a folder."
+    )
+    embedding_model: str = Field(
+        default=DEFAULT_EMBEDDING_MODEL,
+        description="A sentence embedding model that finds evidence and scores relevancy: a hub name, or a folder.",
+    )
 
 
 class PromptSettings(Section):
@@ -48,7 +47,7 @@ class LlmJudgeSettings(Endpoint):
     kind: Literal["openai"] = Field(default="openai", description="Implied by `base_url`.")
     base_url: Url = Field(description="An OpenAI-compatible API, such as http://localhost:11434/v1.")
     model: str = Field(description="The model's name at that API.")
-    output_mode: OutputMode | None = Field(default=None, description="How JSON is asked for. Unset: found by trial.")
+    output_mode: OutputMode | None = Field(default=None, description="How JSON is asked for. Unset: detected.")
     temperature: StrictBool | Annotated[float, Field(ge=0)] = Field(
         default=True, description="A number, or `false` to send none. `true`: 0, if the endpoint takes it."
     )
@@ -58,9 +57,9 @@ class LlmJudgeSettings(Endpoint):
     max_tokens: int | None = Field(
         default=None, ge=1, description="The most tokens in a reply. Unset: 2,048, and more after a cut-off reply."
     )
-    max_tokens_field: CapField | None = Field(default=None, description="That limit's name. Unset: found by trial.")
+    max_tokens_field: CapField | None = Field(default=None, description="That limit's name. Unset: detected.")
     max_prompt_tokens: int | None = Field(
-        default=None, ge=512, description="Longer prompts are split, at 4 bytes a token. Unset: found by trial."
+        default=None, ge=512, description="Longer prompts are split, at 4 bytes a token. Unset: detected."
     )
     body: Fields = Field(default={}, description="More request fields, such as `reasoning_effort`.")
     prompts: PromptSettings = Field(default_factory=PromptSettings, description="Your own instructions to the judge.")

@@ -17,23 +17,34 @@ from ragmeter.sut.replies import BadReply, Document, Stream
 from ragmeter.sut.settings import SutSettings, preset_names, read_preset
 from ragmeter.utils.text import count, has_id, printable, shorten
 
-_Said = tuple[Level, str]
+_Result = tuple[Level, str]
+
+_DEEPEST = 10
+_MOST_LINES = 40
+_ANSWER_KEYS = {"answer", "response", "output_text", "output", "result", "reply", "content", "text", "message"}
+_PIECE_KEYS = _ANSWER_KEYS | {"delta", "token", "chunk"}
+_CHUNK_KEYS = {"text", "content", "page_content", "chunk", "snippet", "passage", "document", "body", "description"}
+_CHUNK_LISTS = re.compile("context|chunk|source|doc|passage|citation|reference|retriev|hit|node|match", re.IGNORECASE)
+_NOT_CHUNKS = re.compile(r"(choices|messages|history)\[\]")
+_ID_KEYS = ("document_id", "doc_id", "file_id", "id", "source", "file_path", "filename", "file_name", "file", "url")
+_QUERY_KEY = re.compile("rephras|rewrit|standalone|condensed|search_quer|^quer(y|ies)$", re.IGNORECASE)
+_SHORTEST_PROSE = 40
 
 
 async def try_sut(settings: SutSettings, case: Case, facts: Mapping[str, JsonValue] = NO_FACTS) -> list[Finding]:
     """Raises InputError where `open_sut` does."""
-    said: list[_Said]
+    results: list[_Result]
     async with aclosing(open_sut(settings, facts)) as sut:
         try:
             answer, reply = await sut.exchange(case)
         except CannotMeasure as error:
-            said = [("down", str(error))]
+            results = [("down", str(error))]
         else:
-            said = list(_assess(settings, case, answer, reply))
-    return [Finding(subject="sut", level=level, message=printable(settings.redact(text))) for level, text in said]
+            results = list(_assess(settings, case, answer, reply))
+    return [Finding(subject="sut", level=level, message=printable(settings.redact(text))) for level, text in results]
 
 
-def _assess(settings: SutSettings, case: Case, answer: Answer, reply: Document | Stream | None) -> Iterator[_Said]:
+def _assess(settings: SutSettings, case: Case, answer: Answer, reply: Document | Stream | None) -> Iterator[_Result]:
     def quoted(text: str) -> str:
         return f"“{shorten(settings.redact(text), 80)}”"
 
@@ -67,13 +78,15 @@ def _assess(settings: SutSettings, case: Case, answer: Answer, reply: Document |
     elif ids:
         yield "ok", f"Document ids: {quoted(', '.join(ids))}"
     elif chunks and case.expected_ids:
-        guess = Shape(as_one(reply)).ids(settings.paths.retrieved_contexts)
-        cure = f"Try this in [sut.paths]: {_line('retrieved_ids', guess)}" if guess else "Set sut.paths.retrieved_ids."
-        yield "warning", f"The chunks have no ids, which the ranking metrics need. {cure}"
+        guess = _Shape(as_one(reply)).ids(settings.paths.retrieved_contexts)
+        advice = (
+            f"Try this in [sut.paths]: {_line('retrieved_ids', guess)}" if guess else "Set sut.paths.retrieved_ids."
+        )
+        yield "warning", f"The chunks have no ids, which the ranking metrics need. {advice}"
 
     if answer.rephrased_query:
         yield "ok", f"It searched for {quoted(answer.rephrased_query)}"
-    elif chunks and (guess := Shape(as_one(reply)).query()):
+    elif chunks and (guess := _Shape(as_one(reply)).query()):
         yield "ok", f"It names no rephrased query. If this is it, set in [sut.paths]: {_line('rephrased_query', guess)}"
 
 
@@ -90,14 +103,14 @@ def _advice(settings: SutSettings, reply: Document | Stream) -> str:
     whole = as_one(reply)
     if isinstance(reply, Stream):
         del whole["events"]
-    shape = Shape(whole)
+    shape = _Shape(whole)
     outline = f"The reply has this shape:\n{shape.outline()}\n"
     if preset := _fitting_preset(settings, reply):
         return f'{outline}It fits a preset. Add to [sut]: preset = "{preset}"'
     chunks = shape.chunks()
     guesses = {"retrieved_contexts": chunks, "retrieved_ids": chunks and shape.ids(chunks)}
     if isinstance(reply, Stream):
-        guesses = {"delta": Shape([event.data for event in reply.events]).delta()} | guesses
+        guesses = {"delta": _Shape([event.data for event in reply.events]).delta()} | guesses
     else:
         guesses = {"response": shape.response()} | guesses
     guesses["rephrased_query"] = shape.query()
@@ -122,18 +135,6 @@ def _line(name: str, path: str) -> str:
     return f"{name} = {json.dumps(path)}"
 
 
-_DEEPEST = 10
-_MOST_LINES = 40
-_ANSWER_KEYS = {"answer", "response", "output_text", "output", "result", "reply", "content", "text", "message"}
-_PIECE_KEYS = _ANSWER_KEYS | {"delta", "token", "chunk"}
-_CHUNK_KEYS = {"text", "content", "page_content", "chunk", "snippet", "passage", "document", "body", "description"}
-_CHUNK_LISTS = re.compile("context|chunk|source|doc|passage|citation|reference|retriev|hit|node|match", re.IGNORECASE)
-_NOT_CHUNKS = re.compile(r"(choices|messages|history)\[\]")
-_ID_KEYS = ("document_id", "doc_id", "file_id", "id", "source", "file_path", "filename", "file_name", "file", "url")
-_QUERY_KEY = re.compile("rephras|rewrit|standalone|condensed|search_quer|^quer(y|ies)$", re.IGNORECASE)
-_SHORTEST_PROSE = 40
-
-
 @dataclass
 class _Leaf:
     path: str
@@ -145,7 +146,7 @@ class _Leaf:
         return sum(len(value) for value in self.values if isinstance(value, str)) / len(self.values)
 
 
-class Shape:
+class _Shape:
     """Every path in a reply that ends in a value."""
 
     def __init__(self, reply: Any) -> None:

@@ -1,6 +1,5 @@
 """Asks the system under test, within its limits. A row's failure is an answer with an error, not an exception."""
 
-import asyncio
 import json
 import time
 from collections.abc import Mapping
@@ -11,11 +10,12 @@ from pydantic import JsonValue
 from ragmeter.errors import CannotMeasure, InputError
 from ragmeter.models.rows import Answer, Case
 from ragmeter.sut.function import FunctionSystem
-from ragmeter.sut.http import HttpSystem, NotServed, Throttled, TryAgain, Unreachable
+from ragmeter.sut.http import HttpSystem, NotServed, Throttled, TransientError, Unreachable
 from ragmeter.sut.reading import Reader
 from ragmeter.sut.replies import BadReply, Document, Stream
 from ragmeter.sut.settings import Override, SutSettings
-from ragmeter.utils.limits import Limiter, backoff
+from ragmeter.utils.limits import Limiter
+from ragmeter.utils.retries import GIVE_UP, backoff, with_retries
 from ragmeter.utils.text import printable, rough_tokens, shorten
 
 NO_FACTS: Mapping[str, JsonValue] = MappingProxyType({})
@@ -55,10 +55,10 @@ class Sut:
         if system is None:
             raise InputError("The profile does not say how to ask without the rephrase. Add [sut.without_rephrase].")
         if case.history and not system.takes_history:
-            cure = (
+            advice = (
                 "Put {history} or {messages} in sut.request" if self.url else "Give the function a `history` argument"
             )
-            return Answer(error=f"the case has a history, which the system would not be sent. {cure}"), None
+            return Answer(error=f"the case has a history, which the system would not be sent. {advice}"), None
         reply, tries = None, list[float]()
         try:
             reply, latency = await self._send(system, case, traceparent, tries)
@@ -82,20 +82,18 @@ class Sut:
         self, system: HttpSystem | FunctionSystem, case: Case, traceparent: str | None, tries: list[float]
     ) -> tuple[Document | Stream, float]:
         """Adds the time of each try to `tries`."""
-        while True:
-            try:
-                async with self._limiter.slot(_estimate_tokens(case)):
-                    tries.append(time.time())
-                    served = await system.send(case, traceparent)
-            except TryAgain as failure:
-                if not await self._wait_to_retry(failure, len(tries) - 1):
-                    raise
-            else:
-                self._last_served = max(self._last_served, tries[-1])
-                return served
+
+        async def attempt() -> tuple[Document | Stream, float]:
+            async with self._limiter.slot(_estimate_tokens(case)):
+                tries.append(time.time())
+                served = await system.send(case, traceparent)
+            self._last_served = max(self._last_served, tries[-1])
+            return served
+
+        return await with_retries(attempt, on=TransientError, wait=self._wait_to_retry)
 
     async def _stop_if_down(self) -> None:
-        """An outage must not fail row after row, nor one question that breaks the system block a run for ever."""
+        """Asks a question that was answered before, to tell an outage from one question that breaks the system."""
         if self.control is None:
             return
         try:
@@ -108,24 +106,23 @@ class Sut:
         except (BadReply, TimeoutError):
             return
 
-    async def _wait_to_retry(self, failure: TryAgain, attempt: int) -> bool:
+    def _wait_to_retry(self, failure: TransientError, retries: int) -> float:
         throttled = isinstance(failure, Throttled)
-        wait = backoff(attempt) if failure.wait is None else failure.wait
+        wait = backoff(retries) if failure.wait is None else failure.wait
         if wait > _LONGEST_WAIT:
             raise CannotMeasure(
                 f"The system at {self.url} asks to wait {wait:,.0f} s ({self._describe(failure)}). Try again then."
             )
-        if attempt >= self._settings.retries * (2 if throttled else 1):
+        if retries >= self._settings.retries * (2 if throttled else 1):
             if isinstance(failure, Unreachable):
                 raise CannotMeasure(
                     f"The system at {self.url} is down ({self._describe(failure)}). Start it, or fix sut.base_url."
                 )
-            return False
+            return GIVE_UP
         if throttled:
-            self._limiter.pause(wait)
-        else:
-            await asyncio.sleep(wait)
-        return True
+            self._limiter.pause(wait)  # this request then waits in the limiter, with all the others
+            return 0
+        return wait
 
     def _without_secrets(self, answer: Answer) -> Answer:
         """An error that arrives as an answer, and that no pattern knows, may quote the key."""

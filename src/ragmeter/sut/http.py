@@ -17,7 +17,7 @@ from ragmeter.models.rows import Case
 from ragmeter.sut.replies import BadReply, Body, Document, Stream
 from ragmeter.sut.settings import Override, SutSettings
 from ragmeter.sut.template import case_values, fill, fill_text, placeholders
-from ragmeter.utils.limits import retry_after
+from ragmeter.utils.retries import retry_after
 from ragmeter.utils.settings import overlay
 from ragmeter.utils.text import printable, shorten
 
@@ -32,19 +32,19 @@ _UNKNOWN_MODEL = re.compile(
 )
 
 
-class TryAgain(BadReply):
-    """A failure that may pass."""
+class TransientError(BadReply):
+    """A failure that is worth a retry. `wait` is the server's Retry-After, in seconds."""
 
     def __init__(self, reason: str, said: str = "", wait: float | None = None) -> None:
         super().__init__(reason, said)
         self.wait = wait
 
 
-class Throttled(TryAgain):
+class Throttled(TransientError):
     """A 429, which is about the endpoint and not about one question."""
 
 
-class NotServed(TryAgain):
+class NotServed(TransientError):
     """How a proxy fails, both when one question breaks the system behind it and when that system is down."""
 
 
@@ -134,7 +134,7 @@ class HttpSystem:
         if status == 429:
             return Throttled(reason, said, retry_after(response.headers))
         if status >= 500:
-            kind = NotServed if status in (502, 503, 504) else TryAgain
+            kind = NotServed if status in (502, 503, 504) else TransientError
             return kind(reason, said, retry_after(response.headers))
         if response.is_redirect:
             reason += ", a redirect that is not followed. If it is right, put it in sut.base_url"
@@ -143,9 +143,9 @@ class HttpSystem:
             reason += f" from {self.url} (check sut.base_url and sut.route)"
         return BadReply(reason, said)
 
-    def _stop(self, status: int, said: str, cure: str) -> CannotMeasure:
+    def _stop(self, status: int, said: str, advice: str) -> CannotMeasure:
         quoted = printable(shorten(self._settings.redact(said)))
-        return CannotMeasure(f"The system at {self.url} answers HTTP {status}{quoted and f' ({quoted})'}. {cure}")
+        return CannotMeasure(f"The system at {self.url} answers HTTP {status}{quoted and f' ({quoted})'}. {advice}")
 
 
 async def _receive(response: httpx.Response, started: float) -> Body:

@@ -1,4 +1,4 @@
-"""From the bytes of a reply to JSON: one document, server-sent events, or a document a line."""
+"""From the bytes of a reply to JSON: one document, server-sent events, or NDJSON."""
 
 import json
 import re
@@ -8,9 +8,14 @@ from dataclasses import dataclass, field
 from email.message import Message
 from typing import Any
 
+import httpx
+from httpx_sse import EventSource
+
 _LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\r|\n|\Z)")
 _STARTS_AS_SSE = re.compile(rb"\s*(?:data|event|id|retry|):")
 _BOM = b"\xef\xbb\xbf"
+# Latin-1 maps bytes to characters one to one, so each event's own bytes can be decoded afterwards.
+_SSE_HEADERS = {"content-type": "text/event-stream; charset=latin-1"}
 
 
 class BadReply(Exception):
@@ -73,36 +78,30 @@ class Body:
         return Stream([Event(self._json(line), seconds) for line, seconds in self._lines(start) if line.strip()])
 
     def _lines(self, start: int) -> Iterator[tuple[bytes, float]]:
+        """Each line with the time at which it was complete. The last is always blank, which ends an open event."""
         for line in _LINE.finditer(self.content, start):
             yield line[1], self._times[bisect_left(self._ends, line.end(1))]
 
     def _server_sent_events(self, start: int) -> Stream:
+        arrived = 0.0  # of the last data line that the decoder has taken
+
+        def lines() -> Iterator[bytes]:
+            nonlocal arrived
+            for line, seconds in _with_blank_lines(self._lines(start)):
+                if line.partition(b":")[0] == b"data":
+                    arrived = seconds
+                yield line + b"\n"
+
         events: list[Event] = []
-        for name, data, seconds in self._messages(start):
+        for event in EventSource(httpx.Response(200, headers=_SSE_HEADERS, content=lines())).iter_sse():
+            name, data = event.event.strip(), event.data.encode("latin-1")
             if data.strip() == b"[DONE]":
                 return Stream(events, said_done=True)
-            if name == b"error":
+            if name == "error":
                 raise BadReply("the stream reports an error", data.decode(errors="replace"))
-            if data.strip() and name not in (b"ping", b"heartbeat"):
-                events.append(Event(self._json(data), seconds))
+            if data.strip() and name not in ("ping", "heartbeat"):
+                events.append(Event(self._json(data), arrived))
         return Stream(events)
-
-    def _messages(self, start: int) -> Iterator[tuple[bytes, bytes, float]]:
-        name, arrived = b"", 0.0
-        data: list[bytes] = []
-        for line, seconds in self._lines(start):
-            key, _, value = line.partition(b":")
-            if key == b"event":
-                name = value.strip()
-            elif key == b"data":
-                if data and _is_whole(data):  # some servers leave out the blank line between events
-                    yield name, b"\n".join(data), arrived
-                    data = []
-                data.append(value)
-                arrived = seconds
-            elif not line:
-                yield name, b"\n".join(data), arrived
-                name, data = b"", []
 
     def _json(self, content: bytes | bytearray) -> Any:
         try:
@@ -119,11 +118,27 @@ class Body:
             return content.decode(header.get_content_charset("utf-8"), errors="replace")
 
 
-def _is_whole(lines: list[bytes]) -> bool:
-    if len(lines) > 1:
-        return False
+def _with_blank_lines(lines: Iterator[tuple[bytes, float]]) -> Iterator[tuple[bytes, float]]:
+    """Adds the blank line that some servers leave out between events. An event's name holds until a real one."""
+    name = b"event:"
+    data: list[bytes] = []
+    for line, seconds in lines:
+        key, _, value = line.partition(b":")
+        if not line:
+            name, data = b"event:", []
+        elif key == b"event":
+            name = line
+        elif key == b"data":
+            if len(data) == 1 and _is_json(data[0]):
+                yield from [(b"", seconds), (name, seconds)]
+                data = []
+            data.append(value)
+        yield line, seconds
+
+
+def _is_json(content: bytes) -> bool:
     try:
-        json.loads(lines[0])
+        json.loads(content)
     except (ValueError, RecursionError):
         return False
     return True

@@ -21,6 +21,7 @@ from ragmeter.utils.settings import Endpoint, Fields, Headers, Route, Section, U
 from ragmeter.utils.text import suggestion
 
 _PRESETS = Path(__file__).with_name("presets")
+_KEYS_AND_LIMITS = Endpoint.model_fields.keys() - {"headers"}
 
 # A function has no reason to imitate OpenAI, so it may also return the names that a dataset uses.
 _FUNCTION_PATHS = {
@@ -156,9 +157,6 @@ class SutSettings(Endpoint):
         if self.base_url is not None and self.function is not None:
             raise ValueError("both `base_url` and `function` are set. Keep one")
         return self
-
-
-_KEYS_AND_LIMITS = Endpoint.model_fields.keys() - {"headers"}
 
 
 def shaping_answers(sut: Mapping[str, JsonValue]) -> dict[str, JsonValue]:

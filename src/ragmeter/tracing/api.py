@@ -3,27 +3,29 @@
 import asyncio
 import json
 from base64 import b64encode
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import httpx
 from google.protobuf.message import DecodeError
-from langfuse.api.core.client_wrapper import SyncClientWrapper
+from langfuse.api import LangfuseAPI
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from ragmeter.config.sections import LangfuseSettings
 from ragmeter.errors import CannotMeasure
 from ragmeter.models.rows import Finding
 from ragmeter.utils.concurrency import in_thread
-from ragmeter.utils.limits import retry_after
+from ragmeter.utils.retries import retry_after
 from ragmeter.utils.text import printable, shorten
 
 Object = dict[str, Any]
+Read = Callable[..., object]  # a method of the SDK's client that lists something
 Rejection = tuple[int, str]  # how many items of an accepted request were dropped, and why
 
 _TIMEOUT = 60.0
+_CHECK_TIMEOUT = 10
 _IDS_IN_A_URL = 50
 _ITEMS_IN_A_PAGE = 100
 _PROTOBUF = "application/x-protobuf"
@@ -47,27 +49,34 @@ class LangfuseError(CannotMeasure):
         return self.status in _NO_SUCH_CALL
 
 
+class _RawReply(Exception):
+    """Carries a reply past the SDK, whose models reject a whole page if another version's server omits one field."""
+
+    def __init__(self, response: httpx.Response) -> None:
+        self.response = response
+
+
 class Api:
-    """Replies are read as JSON: the SDK's models refuse a reply in which another version's server omits a field."""
+    """Reads go through the SDK's client. Spans and scores are already encoded, which it has no method for."""
 
     def __init__(self, settings: LangfuseSettings) -> None:
         public, private = settings.credentials()
         self.base_url = settings.base_url.rstrip("/")
         self._secrets = (b64encode(f"{public}:{private}".encode()).decode(), private, public)
         self._filters_by_list = True
-        self._client = SyncClientWrapper(
-            base_url=self.base_url,
-            username=public,
-            password=private,
+        self._http = httpx.Client(
+            auth=(public, private),
             timeout=_TIMEOUT,
             # A kept connection that the server has closed would leave a request in doubt. A new one fails cleanly.
-            httpx_client=httpx.Client(limits=httpx.Limits(max_keepalive_connections=0)),
-        ).httpx_client
+            limits=httpx.Limits(max_keepalive_connections=0),
+            event_hooks={"response": [_skip_sdk_parsing]},
+        )
+        self._sdk = LangfuseAPI(base_url=self.base_url, httpx_client=self._http)
 
     async def project_id(self) -> str | None:
         """The project that the keys belong to, if the server tells."""
         try:
-            projects, _ = await self._list("projects", {})
+            projects, _ = await self._list(self._sdk.projects.get)
         except LangfuseError as error:
             if error.unsupported:
                 return None
@@ -76,7 +85,7 @@ class Api:
 
     async def post_spans(self, request: bytes) -> Rejection:
         headers = {"content-type": _PROTOBUF, "x-langfuse-ingestion-version": "4"}
-        response = await self._request("POST", "otel/v1/traces", content=request, headers=headers)
+        response = await self._post("otel/v1/traces", request, headers)
         if response.headers.get("content-type", "").startswith(_PROTOBUF):
             with suppress(DecodeError):
                 outcome = ExportTraceServiceResponse.FromString(response.content).partial_success
@@ -87,7 +96,7 @@ class Api:
         return 0, ""
 
     async def post_scores(self, request: bytes) -> Rejection:
-        response = await self._request("POST", "scores", content=request, headers={"content-type": "application/json"})
+        response = await self._post("scores", request, {"content-type": "application/json"})
         match self._object(response):
             case {"rejected": int(number), **rest}:
                 return number, self._clean(json.dumps(rest.get("errors", "")))
@@ -102,7 +111,8 @@ class Api:
     async def known_scores(self, ids: Collection[str]) -> set[str]:
         known = set()
         for some in _groups(sorted(ids)):
-            known |= {str(score.get("id")) async for score in self._pages("v3/scores", id=",".join(some), limit=100)}
+            scores = self._pages(self._sdk.scores.get_many, id=",".join(some), limit=100)
+            known |= {str(score.get("id")) async for score in scores}
         return known
 
     async def dataset_items(self, name: str) -> list[Object]:
@@ -110,7 +120,7 @@ class Api:
         page = 1
         while True:
             found, meta = await self._list(
-                "dataset-items", {"datasetName": name, "page": page, "limit": _ITEMS_IN_A_PAGE}
+                self._sdk.dataset_items.list, dataset_name=name, page=page, limit=_ITEMS_IN_A_PAGE
             )
             before = len(items)
             items |= {item.get("id"): item for item in found}
@@ -119,7 +129,7 @@ class Api:
             page += 1
 
     async def _observations(self, traces: Sequence[str], name: str | None, query: dict[str, str]) -> list[Object]:
-        pages = partial(self._pages, "v2/observations", limit=1000, **query)
+        pages = partial(self._pages, self._sdk.observations.get_many, limit=1000, **query)
         if self._filters_by_list:
             conditions: list[Object] = [
                 {"type": "stringOptions", "column": "traceId", "operator": "any of", "value": traces}
@@ -132,30 +142,35 @@ class Api:
                 if error.status != 400:
                     raise
                 self._filters_by_list = False
-        return [found for trace in traces async for found in pages(traceId=trace, name=name)]
+        return [found for trace in traces async for found in pages(trace_id=trace, name=name)]
 
-    async def _pages(self, path: str, **query: object) -> AsyncIterator[Object]:
+    async def _pages(self, read: Read, **query: object) -> AsyncIterator[Object]:
         cursors: list[object] = [None]
         while True:
-            found, meta = await self._list(path, query | {"cursor": cursors[-1]})
+            found, meta = await self._list(read, **query, cursor=cursors[-1])
             for each in found:
                 yield each
             if not found or not meta.get("cursor") or meta["cursor"] in cursors:
                 return
             cursors.append(meta["cursor"])
 
-    async def _list(self, path: str, query: Object) -> tuple[list[Object], Object]:
-        response = await self._request("GET", path, params=query)
+    async def _list(self, read: Read, **query: object) -> tuple[list[Object], Object]:
+        response = await self._request(partial(read, **query))
         body = self._object(response)
         found, meta = body.get("data"), body.get("meta")
         if not isinstance(found, list) or not all(isinstance(each, dict) for each in found):
             raise self._not_langfuse(response)
         return found, meta if isinstance(meta, dict) else {}
 
-    async def _request(self, method: str, path: str, **parts: Any) -> httpx.Response:
-        send = partial(self._client.request, f"api/public/{path}", method=method, request_options={"max_retries": 0})
+    async def _post(self, path: str, content: bytes, headers: dict[str, str]) -> httpx.Response:
+        url = f"{self.base_url}/api/public/{path}"
+        return await self._request(partial(self._http.post, url, content=content, headers=headers))
+
+    async def _request(self, send: Callable[[], Any]) -> httpx.Response:
         try:
-            response: httpx.Response = await in_thread(partial(send, **parts))
+            response: httpx.Response = await in_thread(send)
+        except _RawReply as reply:
+            response = reply.response
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             cause = self._clean(str(error) or type(error).__name__)
             message = f"Langfuse at {self.base_url} gave no reply ({cause}). Check the server and langfuse.base_url."
@@ -163,12 +178,12 @@ class Api:
         if response.is_success:
             return response
         status = response.status_code
-        cure = " Check LANGFUSE_PUBLIC_KEY and LANGFUSE_SECRET_KEY." if status in (401, 403) else ""
+        advice = " Check LANGFUSE_PUBLIC_KEY and LANGFUSE_SECRET_KEY." if status in (401, 403) else ""
         if response.is_redirect:
-            cure = " Redirects are not followed: set langfuse.base_url to the new address."
+            advice = " Redirects are not followed: set langfuse.base_url to the new address."
         said = self._clean(response.text) or response.reason_phrase
         raise LangfuseError(
-            f"Langfuse at {self.base_url} answered HTTP {status} ({said}).{cure}",
+            f"Langfuse at {self.base_url} answered HTTP {status} ({said}).{advice}",
             status,
             wait=retry_after(response.headers),
             in_doubt=status in _GATEWAY_GAVE_UP,
@@ -191,22 +206,26 @@ class Api:
         return printable(shorten(text, 160))
 
 
+def _skip_sdk_parsing(response: httpx.Response) -> None:
+    """Also keeps the SDK from retrying, which it would do past the deadline."""
+    if response.request.method == "GET":
+        response.read()
+        raise _RawReply(response)
+
+
 def _groups(ids: list[str]) -> list[list[str]]:
     return [ids[start : start + _IDS_IN_A_URL] for start in range(0, len(ids), _IDS_IN_A_URL)]
-
-
-_SECONDS = 10
 
 
 async def try_langfuse(settings: LangfuseSettings) -> Finding:
     """A run goes on without Langfuse, so a fault is only a warning."""
     api = Api(settings)
     try:
-        if project := await asyncio.wait_for(api.project_id(), _SECONDS):
+        if project := await asyncio.wait_for(api.project_id(), _CHECK_TIMEOUT):
             return Finding(subject="langfuse", level="ok", message=f"The keys belong to the project {project}.")
         problem = f"{api.base_url} answers, but names no project for the keys. Check langfuse.base_url."
     except LangfuseError as error:
         problem = f"{error} Until then, traces wait in the store."
     except TimeoutError:
-        problem = f"{api.base_url} gave no reply within {_SECONDS} s. Until it does, traces wait in the store."
+        problem = f"{api.base_url} gave no reply within {_CHECK_TIMEOUT} s. Until it does, traces wait in the store."
     return Finding(subject="langfuse", level="warning", message=problem)

@@ -118,7 +118,7 @@ class Capture:
         while name:
             expanded = set(self._long_keys)
             keys = ",".join(sorted(expanded))[:_KEYS_IN_A_URL]
-            found = await self._api.observations(traces, name, fields="core,basic,io,metadata", expandMetadata=keys)
+            found = await self._api.observations(traces, name, fields="core,basic,io,metadata", expand_metadata=keys)
             self._long_keys |= {key for each in found for key in _long_keys(each)}
             if self._long_keys == expanded:
                 # A chunk that was cut short would be judged as if it were whole.

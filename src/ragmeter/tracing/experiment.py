@@ -1,13 +1,11 @@
 """A stored run as a Langfuse experiment: a trace and scores for each row, and scores for the whole."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
 from langfuse import LangfuseOtelSpanAttributes as Names
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from ragmeter.config.sections import LangfuseSettings
 from ragmeter.metrics.overall import OVERALL
@@ -15,6 +13,7 @@ from ragmeter.models.rows import Call, Row
 from ragmeter.models.runs import Run
 from ragmeter.tracing.datasets import DATASET_ID, ITEM_ID
 from ragmeter.tracing.ids import span_id
+from ragmeter.tracing.otlp import Span, encode_trace
 from ragmeter.utils.text import digest, encodable, shorten
 
 Kind = Literal["span", "score"]
@@ -33,15 +32,13 @@ class Item(NamedTuple):
     body: bytes  # an OTLP span, or a score's JSON
 
 
-def spans_request(items: Iterable[Item]) -> bytes:
-    request = ExportTraceServiceRequest()
-    resource = request.resource_spans.add()
-    resource.resource.attributes.add(key="service.name").value.string_value = "ragmeter"
-    scope = resource.scope_spans.add()
-    scope.scope.name = "ragmeter"
-    for item in items:
-        scope.spans.add().ParseFromString(item.body)
-    return request.SerializeToString()
+class _Step(NamedTuple):
+    key: str  # unique in its trace; the last part is the span's name
+    parent: str | None
+    type: str
+    when: Period | float  # a moment, for a step that nobody timed
+    attributes: Attributes
+    error: str | None = None
 
 
 class Experiment:
@@ -71,14 +68,17 @@ class Experiment:
     def of_row(self, row: Row) -> list[Item]:
         trace = row.trace_id
         assert trace is not None  # only imported rows have none
-        shared = _encoded(Span(trace_id=bytes.fromhex(trace), kind=Span.SPAN_KIND_INTERNAL), self._shared(row, trace))
+        shared = self._shared(row, trace)
         spans = [_span(trace, shared, step) for step in self._steps(row)]
+        encoded = [
+            Item("span", span.id, trace, body) for span, body in zip(spans, encode_trace(trace, spans), strict=True)
+        ]
         scores = [
             self._score(trace, name, score.value, self._text(score.reason))
             for name, score in row.scores.items()
             if score.value is not None
         ]
-        return [*spans, *scores, self._score(trace, "diagnosis", row.diagnosis, None)]
+        return [*encoded, *scores, self._score(trace, "diagnosis", row.diagnosis, None)]
 
     def _text(self, value: object) -> str | None:
         if value is None or not self._shows_text:
@@ -103,7 +103,7 @@ class Experiment:
             Names.EXPERIMENT_ITEM_ROOT_OBSERVATION_ID: span_id(trace, "sut"),
         }
 
-    def _steps(self, row: Row) -> Iterator["_Step"]:
+    def _steps(self, row: Row) -> Iterator[_Step]:
         case, answer = row.case, row.answer
         asked_at = answer.started_at if self._asked else None
         asking = None if asked_at is None or answer.latency is None else (asked_at, asked_at + answer.latency)
@@ -132,7 +132,7 @@ class Experiment:
             yield _Step("answer", "sut", "span", end, self._in_and_out(None, answer.response))
         yield from self._judging(row, end)
 
-    def _judging(self, row: Row, answered_at: float) -> Iterator["_Step"]:
+    def _judging(self, row: Row, answered_at: float) -> Iterator[_Step]:
         for name, score in row.scores.items():
             if name == OVERALL and score.value is not None:
                 continue
@@ -189,40 +189,22 @@ class Experiment:
         return Item("score", key, trace, json.dumps(fields | subject | said, separators=(",", ":")).encode())
 
 
-class _Step(NamedTuple):
-    key: str  # unique in its trace; the last part is the span's name
-    parent: str | None
-    type: str
-    when: Period | float  # a moment, for a step that nobody timed
-    attributes: Attributes
-    error: str | None = None
-
-
-def _span(trace: str, shared: bytes, step: _Step) -> Item:
-    key = span_id(trace, step.key)
+def _span(trace: str, shared: Attributes, step: _Step) -> Span:
     start, end = step.when if isinstance(step.when, tuple) else (step.when, step.when)
-    span = Span(
-        span_id=bytes.fromhex(key),
-        parent_span_id=bytes.fromhex(span_id(trace, step.parent)) if step.parent else b"",
-        name=step.key.rpartition("/")[2],
-        start_time_unix_nano=round(start * 1e6) * 1000,
-        end_time_unix_nano=round(max(start, end) * 1e6) * 1000,
-    )
-    attributes = step.attributes | {Names.OBSERVATION_TYPE: step.type}
+    attributes = shared | step.attributes | {Names.OBSERVATION_TYPE: step.type}
     if not isinstance(step.when, tuple):
         attributes |= _UNTIMED
     if step.error is not None:
-        span.status.code = Status.STATUS_CODE_ERROR
         attributes |= {Names.OBSERVATION_LEVEL: "ERROR", Names.OBSERVATION_STATUS_MESSAGE: step.error}
-    # Two encoded messages, one after the other, are read as one with the fields of both.
-    return Item("span", key, trace, shared + _encoded(span, attributes))
-
-
-def _encoded(span: Span, attributes: Attributes) -> bytes:
-    for key, value in attributes.items():
-        if value is not None:
-            span.attributes.add(key=key).value.string_value = str(value)
-    return span.SerializeToString()
+    return Span(
+        id=span_id(trace, step.key),
+        parent_id=span_id(trace, step.parent) if step.parent else None,
+        name=step.key.rpartition("/")[2],
+        start=start,
+        end=max(start, end),
+        attributes={key: str(value) for key, value in attributes.items() if value is not None},
+        failed=step.error is not None,
+    )
 
 
 def _usage(model: str | None, prompt: int | None, completion: int | None, cost: float | None) -> Attributes:

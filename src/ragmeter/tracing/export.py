@@ -17,7 +17,8 @@ from ragmeter.store.runs import run_changes
 from ragmeter.store.store import Store
 from ragmeter.tracing.api import Api, LangfuseError
 from ragmeter.tracing.experiment import Experiment, Item
-from ragmeter.tracing.sender import Line, Outbox, Sender, not_begun
+from ragmeter.tracing.outbox import Outbox, not_begun
+from ragmeter.tracing.sender import Connection, Sender
 from ragmeter.utils.text import count
 
 _ROWS_IN_A_PAGE = 250
@@ -28,18 +29,18 @@ _IN_DOUBT = "A request got no clear reply, and is sent again only once Langfuse 
 
 
 class Exporter:
-    """`deadline` is a time of the monotonic clock. Without one, it also waits for doubts and for other senders."""
+    """`deadline` is a time of the monotonic clock. Without one, it waits until every item's fate is known."""
 
     def __init__(self, store: Store, settings: LangfuseSettings, deadline: float = math.inf) -> None:
         self._store = store
         self._settings = settings
-        self._line = Line(Api(settings), deadline)
+        self._connection = Connection(Api(settings), deadline)
         self._deliveries: dict[str, Delivery] = {}
         self._waiting: set[str] = set()  # runs that only need time
         self.linked: dict[str, Run] = {}  # the runs that Langfuse has begun to get, with the address of their traces
 
     def deliver(self, runs: Sequence[Run], *, retry_refused: bool = False) -> list[Delivery]:
-        base_url = self._line.api.base_url
+        base_url = self._connection.api.base_url
         slow = f"Langfuse at {base_url} did not take it all in the time allowed."
         with self._store.reading() as db:
             for run in runs:
@@ -56,16 +57,16 @@ class Exporter:
         ]
 
     async def _deliver_all(self, runs: Sequence[Run], retry_refused: bool) -> None:
-        seconds = self._line.deadline - time.monotonic()
+        seconds = self._connection.deadline - time.monotonic()
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds if math.isfinite(seconds) else None):
                 # A server that is down or hangs shows it here, before any request can be left in doubt.
                 asked_at = time.monotonic()
-                project = await self._line.api.project_id()
-                self._line.latency = time.monotonic() - asked_at
+                project = await self._connection.api.project_id()
+                self._connection.latency = time.monotonic() - asked_at
                 while True:
                     for run in runs:
-                        if self._line.has_time():
+                        if self._connection.has_time():
                             await self._deliver(run, project, retry_refused)
                     runs, retry_refused = [run for run in runs if run.run_id in self._waiting], False
                     if not runs or math.isfinite(seconds):
@@ -80,11 +81,11 @@ class Exporter:
             self._deliveries[run.run_id] = self._deliveries[run.run_id].model_copy(update={"reason": _HELD})
             return
         try:
-            before = outbox.open(self._line.api.base_url, project)
+            before = outbox.open(self._connection.api.base_url, project)
             if retry_refused:
                 outbox.mark([item for item, mark in outbox.marks.items() if mark.state == "refused"], None)
             self._link(run, before)
-            attempt = _Attempt(self._store, run, Experiment(run, self._settings), self._line, outbox)
+            attempt = _Attempt(self._store, run, Experiment(run, self._settings), self._connection, outbox)
             try:
                 await attempt.send()
             except* RagmeterError as errors:
@@ -113,14 +114,14 @@ def _first(error: BaseException) -> BaseException:
 class _Attempt:
     """One pass over a run, a page of rows at a time, so that a deadline holds for a run of any size."""
 
-    def __init__(self, store: Store, run: Run, experiment: Experiment, line: Line, outbox: Outbox) -> None:
+    def __init__(self, store: Store, run: Run, experiment: Experiment, connection: Connection, outbox: Outbox) -> None:
         self._store = store
         self._run = run
         self._rows = run.summary.row_count if run.summary else 0
         self._experiment = experiment
-        self._line = line
+        self._connection = connection
         self._outbox = outbox
-        self._senders = (Sender("span", line, outbox), Sender("score", line, outbox))
+        self._senders = (Sender("span", connection, outbox), Sender("score", connection, outbox))
         self._seen: dict[str | None, list[str]] = {}  # the ids of each trace's items, and under None the run's own
 
     async def send(self) -> None:
@@ -128,7 +129,7 @@ class _Attempt:
         async with asyncio.TaskGroup() as group:
             for start in range(0, self._rows, _ROWS_IN_A_PAGE):
                 await pages.acquire()
-                if all(sender.stopped for sender in self._senders) or not self._line.has_time():
+                if all(sender.stopped for sender in self._senders) or not self._connection.has_time():
                     break
                 items = await asyncio.to_thread(self._page, start)
                 group.create_task(self._send_page(items)).add_done_callback(lambda _: pages.release())
@@ -142,9 +143,9 @@ class _Attempt:
         finished = not pending and done == self._seen.keys()
         states = [mark.state for mark in self._outbox.marks.values()]
         if finished:
-            reasons = [*(sender.refusal for sender in self._senders), before.reason] if "refused" in states else []
+            reasons = [*(sender.rejection for sender in self._senders), before.reason] if "refused" in states else []
         else:
-            doubts = self._line.has_time() and {"in_doubt", "mixed"} & set(states)
+            doubts = self._connection.has_time() and {"in_doubt", "mixed"} & set(states)
             reasons = [*(sender.problem for sender in self._senders), _IN_DOUBT if doubts else None]
         changes = {
             "finished": finished,
@@ -175,7 +176,7 @@ class _Attempt:
 
 
 def notices(deliveries: Sequence[Delivery]) -> list[str]:
-    said = [
+    messages = [
         f"Langfuse refused {count(each.refused, 'item')} (spans or scores) of run {each.run_id}. {each.reason or ''} "
         f"`ragmeter sync --run {each.run_id}` tries them again."
         for each in deliveries
@@ -184,8 +185,8 @@ def notices(deliveries: Sequence[Delivery]) -> list[str]:
     if pending := [each for each in deliveries if not each.finished]:
         traces = sum(each.pending_traces for each in pending)
         runs = f"run {pending[0].run_id}" if len(pending) == 1 else count(len(pending), "run")
-        said.append(
+        messages.append(
             f"Pending for Langfuse: {count(traces, 'trace') if traces else 'the mean scores'} of {runs}. "
             f"{pending[0].reason} Nothing is lost: `ragmeter sync` or the next run sends the rest."
         )
-    return said
+    return messages

@@ -1,15 +1,11 @@
-"""Keeps requests to one endpoint within its limits, and says how long to back off."""
+"""Keeps requests to one endpoint within its limits."""
 
 import asyncio
-import random
 import time
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
-from email.utils import parsedate_to_datetime
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from ragmeter.utils.settings import Endpoint
-
-_LONGEST_BACKOFF = 30.0
 
 
 class Limiter:
@@ -37,19 +33,3 @@ class Limiter:
     def _spacing(self, tokens: int) -> float:
         requests, budget = self._endpoint.requests_per_minute, self._endpoint.tokens_per_minute
         return max(60 / requests if requests else 0, 60 * tokens / budget if budget else 0)
-
-
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    """The seconds that a server asks for, in any of the three forms in use."""
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
-        with suppress(KeyError, ValueError):
-            if 0 <= (seconds := float(headers[name]) * unit) < float("inf"):
-                return seconds
-    with suppress(KeyError, ValueError):
-        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
-    return None
-
-
-def backoff(attempt: int) -> float:
-    """Seconds to wait after try number `attempt`, counted from 0. The jitter keeps callers from returning together."""
-    return min(_LONGEST_BACKOFF, 0.5 * 2.0**attempt) * random.uniform(0.75, 1.0)

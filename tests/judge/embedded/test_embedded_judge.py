@@ -12,7 +12,8 @@ from doubles.http import Reply, Server
 from ragmeter.errors import InputError, JudgeFailure
 from ragmeter.judge.embedded import hub
 from ragmeter.judge.embedded.embedder import LocalEmbedder
-from ragmeter.judge.embedded.judge import MULTILINGUAL_EMBEDDING_MODEL, MULTILINGUAL_MODEL, EmbeddedJudge, is_foreign
+from ragmeter.judge.embedded.judge import EmbeddedJudge
+from ragmeter.judge.embedded.language import MULTILINGUAL_EMBEDDING_MODEL, MULTILINGUAL_MODEL, is_foreign
 from ragmeter.judge.embedded.nli import NliModel
 from ragmeter.judge.interface import AskClaims, AskRating, AskRelevancy, AskSupport, listening
 from ragmeter.judge.settings import EmbeddedJudgeSettings

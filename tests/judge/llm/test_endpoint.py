@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from doubles.http import Reply
 from doubles.judge import JudgeServer, error
-from doubles.judge_client import CLAIMS, HALF_TRUE, SUPPORT, Sitting, numbered, outline, sections
+from doubles.judge_client import CLAIMS, HALF_TRUE, SUPPORT, JudgeHarness, numbered, outline, sections
 from ragmeter.errors import CannotMeasure, InputError, JudgeFailure
 from ragmeter.judge.client import open_judge
 from ragmeter.judge.interface import Claims
@@ -61,31 +61,31 @@ ENDPOINTS = {
 
 @pytest.mark.parametrize("endpoint", ENDPOINTS)
 def test_one_request_finds_what_an_endpoint_takes_and_uses_up_no_retry(server, endpoint):
-    server.fault, refusals, output_mode, parameters = ENDPOINTS[endpoint]
-    sitting = Sitting(server, concurrency=16, retries=0)
-    assert all(isinstance(reply, Claims) for reply in sitting.ask_at_once(numbered(20)))
-    assert server.chat_calls == 20 + refusals
-    assert (sitting.client.facts()["output_mode"], sitting.client.facts()["parameters"]) == (output_mode, parameters)
+    server.fault, rejections, output_mode, parameters = ENDPOINTS[endpoint]
+    harness = JudgeHarness(server, concurrency=16, retries=0)
+    assert all(isinstance(reply, Claims) for reply in harness.ask_at_once(numbered(20)))
+    assert server.chat_calls == 20 + rejections
+    assert (harness.client.facts()["output_mode"], harness.client.facts()["parameters"]) == (output_mode, parameters)
 
 
 def test_an_output_mode_that_brings_only_empty_replies_is_given_up(server):
     server.fault = lambda asked: asked.completion("") if mode(asked) == "json_schema" else None
-    sitting = Sitting(server, concurrency=4)
-    assert all(isinstance(reply, Claims) for reply in sitting.ask_at_once(numbered(20)))
-    assert sitting.client.facts()["output_mode"] == "json_object"
+    harness = JudgeHarness(server, concurrency=4)
+    assert all(isinstance(reply, Claims) for reply in harness.ask_at_once(numbered(20)))
+    assert harness.client.facts()["output_mode"] == "json_object"
 
 
 @pytest.mark.parametrize("status", [400, 403])
 @pytest.mark.parametrize("said", ["Blocked by the content filter", "Rejected by our safety system", "Guardrail hit"])
 def test_a_filter_in_any_words_fails_its_requests_alone(server, status, said):
     server.script = [error(status, said)] * 6
-    replies = Sitting(server, concurrency=1).ask_at_once(numbered(8))
+    replies = JudgeHarness(server, concurrency=1).ask_at_once(numbered(8))
     assert ["content filter" in str(reply) for reply in replies] == [True] * 6 + [False] * 2
 
 
-def test_the_profile_overrides_the_trial(server):
+def test_the_profile_overrides_what_would_be_detected(server):
     chosen = {"output_mode": "text", "temperature": False, "seed": 7, "max_tokens_field": "max_completion_tokens"}
-    Sitting(server, **chosen, max_tokens=900, body={"reasoning_effort": "low"}).ask(CLAIMS)
+    JudgeHarness(server, **chosen, max_tokens=900, body={"reasoning_effort": "low"}).ask(CLAIMS)
     body = server.asked[0].body
     del body["messages"]
     assert body == {"model": "judge", "seed": 7, "max_completion_tokens": 900, "reasoning_effort": "low"}
@@ -93,7 +93,7 @@ def test_the_profile_overrides_the_trial(server):
 
 def test_what_the_profile_sets_is_never_given_up(server):
     server.fault = reasoning_model
-    replies = Sitting(server, temperature=0, concurrency=1).ask_at_once(numbered(30))
+    replies = JudgeHarness(server, temperature=0, concurrency=1).ask_at_once(numbered(30))
     assert isinstance(replies[-1], CannotMeasure)
     assert "temperature" in str(replies[-1])
     assert all("temperature" in asked.body for asked in server.asked)
@@ -101,9 +101,9 @@ def test_what_the_profile_sets_is_never_given_up(server):
 
 
 @pytest.mark.parametrize("said", ["Bad request", "[{'msg': 'bad text', 'input': 'An invalid API key, or a seed'}]"])
-def test_a_refusal_of_one_row_changes_nothing_for_the_others(server, said):
+def test_a_rejection_of_one_row_changes_nothing_for_the_others(server, said):
     server.fault = lambda asked: error(400, said) if asked.primitive == "support" else None
-    failure, claims = Sitting(server).ask_at_once([SUPPORT, CLAIMS])
+    failure, claims = JudgeHarness(server).ask_at_once([SUPPORT, CLAIMS])
     assert isinstance(failure, JudgeFailure)
     assert isinstance(claims, Claims)
     assert (mode(server.asked[-1]), server.asked[-1].body["seed"]) == ("json_schema", 1)
@@ -122,9 +122,9 @@ def test_a_refusal_of_one_row_changes_nothing_for_the_others(server, said):
     ],
 )
 def test_passing_faults_are_retried_and_are_no_calls(server, hiccup):
-    server.script, sitting = [hiccup, hiccup], Sitting(server)
-    assert outline(sitting.ask(SUPPORT)) == HALF_TRUE
-    assert (server.chat_calls, len(sitting.calls)) == (3, 1)
+    server.script, harness = [hiccup, hiccup], JudgeHarness(server)
+    assert outline(harness.ask(SUPPORT)) == HALF_TRUE
+    assert (server.chat_calls, len(harness.calls)) == (3, 1)
 
 
 def test_retry_after_holds_back_every_request(server):
@@ -136,20 +136,20 @@ def test_retry_after_holds_back_every_request(server):
         await client.judges[0].ask(CLAIMS)
         await asyncio.gather(client.judges[0].ask(SUPPORT), client.embedder.embed(["A text."]))
 
-    Sitting(server, concurrency=1).sit(work)
+    JudgeHarness(server, concurrency=1).run(work)
     assert min(arrivals[1:]) - arrivals[0] >= 0.3
 
 
 def test_a_rate_limit_uses_up_no_retries_while_others_get_through(server):
     server.latency = 0.01
     server.fault = lambda a: error(429) if a.primitive == "support" and server.counts["claims"] < 25 else None
-    replies = Sitting(server, retries=3, concurrency=2).ask_at_once([CLAIMS, SUPPORT, *numbered(25)])
+    replies = JudgeHarness(server, retries=3, concurrency=2).ask_at_once([CLAIMS, SUPPORT, *numbered(25)])
     assert outline(replies[1]) == HALF_TRUE
     assert server.counts["support"] > 4
 
 
 @pytest.mark.parametrize(
-    ("refusal", "cure"),
+    ("fault", "advice"),
     [
         (error(401, "Incorrect API key"), "api_key_env"),
         (Reply([{"error": {"message": "API key not valid."}}], 400), "api_key_env"),
@@ -161,14 +161,16 @@ def test_a_rate_limit_uses_up_no_retries_while_others_get_through(server):
         (Reply("", 307, {"location": "/elsewhere/chat/completions"}), "Redirects"),
     ],
 )
-def test_a_lasting_refusal_stops_everything_after_one_request(server, refusal, cure):
-    server.fault = refusal
+def test_a_lasting_error_stops_everything_after_one_request(server, fault, advice):
+    server.fault = fault
 
     async def work(client):
         replies = await asyncio.gather(*map(client.judges[0].ask, numbered(40)), return_exceptions=True)
         return replies + await asyncio.gather(client.embedder.embed(["A text."]), return_exceptions=True)
 
-    assert all(isinstance(r, CannotMeasure) and cure in str(r) for r in Sitting(server, concurrency=16).sit(work))
+    assert all(
+        isinstance(r, CannotMeasure) and advice in str(r) for r in JudgeHarness(server, concurrency=16).run(work)
+    )
     assert len(server.requests) == 1
 
 
@@ -181,15 +183,15 @@ def test_replies_in_flight_at_a_stop_reach_the_cache(server, tmp_path):
         await asyncio.gather(client.judges[0].ask(SUPPORT), client.judges[0].ask(CLAIMS))
 
     with pytest.raises(CannotMeasure):
-        Sitting(server, tmp_path / "cache").sit(work)
-    Sitting(server, tmp_path / "cache").ask(SUPPORT)
+        JudgeHarness(server, tmp_path / "cache").run(work)
+    JudgeHarness(server, tmp_path / "cache").ask(SUPPORT)
     assert server.counts["support"] == 1
 
 
 def test_an_outage_stops_the_run_after_one_layer_of_retries(server):
     server.fault = error(503, "Overloaded")
     with pytest.raises(CannotMeasure, match="HTTP 503, Overloaded"):
-        Sitting(server, retries=2).ask(SUPPORT)
+        JudgeHarness(server, retries=2).ask(SUPPORT)
     assert server.counts == {"support": 3, "claims": 1}  # the last asks whether anything at all is served
 
 
@@ -197,13 +199,13 @@ def test_a_closed_port_stops_the_run():
     with JudgeServer() as server:
         pass
     with pytest.raises(CannotMeasure, match="Start the server"):
-        Sitting(server).ask(CLAIMS)
+        JudgeHarness(server).ask(CLAIMS)
 
 
 @pytest.mark.parametrize("trouble", [lambda: error(500), lambda: time.sleep(1.5)], ids=["500", "time-out"])
 def test_a_request_that_breaks_a_working_server_fails_alone(server, trouble):
     server.fault = lambda asked: trouble() if asked.primitive == "support" else None
-    failure, claims = Sitting(server, retries=0, timeout=1).ask_at_once([SUPPORT, CLAIMS])
+    failure, claims = JudgeHarness(server, retries=0, timeout=1).ask_at_once([SUPPORT, CLAIMS])
     assert isinstance(failure, JudgeFailure)
     assert isinstance(claims, Claims)
 
@@ -211,9 +213,9 @@ def test_a_request_that_breaks_a_working_server_fails_alone(server, trouble):
 def test_only_the_profile_s_secrets_are_sent(server, monkeypatch):
     for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
         monkeypatch.setenv(f"OPENAI_{name}", "ambient")
-    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "x-own: ambient\nAuthorization: ambient")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "x-own: ambient é\nAuthorization: ambient")
     monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/ambient")
-    Sitting(server).ask(CLAIMS)
+    JudgeHarness(server).ask(CLAIMS)
     assert "authorization" not in server.requests[0].headers
     assert "ambient" not in repr(server.requests)
 
@@ -223,7 +225,7 @@ def test_azure_s_deployments_and_extra_headers(server, monkeypatch):
     monkeypatch.setenv("GATE", "open-sesame")
     url = f"{server.url}/openai/deployments/mine?api-version=2024-10-21"
     access = {"api_key_env": "KEY", "headers": {"X-Team": "search"}, "headers_env": {"X-Gate": "GATE"}}
-    Sitting(server, base_url=url, **access).ask(CLAIMS)
+    JudgeHarness(server, base_url=url, **access).ask(CLAIMS)
     request = server.requests[0]
     assert request.path == "/openai/deployments/mine/chat/completions?api-version=2024-10-21"
     assert [request.headers[name] for name in ("api-key", "x-team", "x-gate")] == ["sk-secret", "search", "open-sesame"]
@@ -232,24 +234,24 @@ def test_azure_s_deployments_and_extra_headers(server, monkeypatch):
 @pytest.mark.parametrize("echo", [error(401, "Bad key sk-secret\x1b[2J"), error(400, "sk-secret"), "Hi sk-secret"])
 def test_an_echoed_key_reaches_no_error(server, monkeypatch, echo):
     monkeypatch.setenv("KEY", "sk-secret")
-    server.fault, sitting = echo, Sitting(server, api_key_env="KEY")
-    [failure] = sitting.ask_at_once([CLAIMS])
+    server.fault, harness = echo, JudgeHarness(server, api_key_env="KEY")
+    [failure] = harness.ask_at_once([CLAIMS])
     assert server.requests[0].headers["authorization"] == "Bearer sk-secret"
-    assert "sk-secret" not in f"{failure} {vars(failure)} {sitting.client.identity}"
+    assert "sk-secret" not in f"{failure} {vars(failure)} {harness.client.identity}"
     assert "\x1b" not in str(failure)
 
 
 def test_a_dummy_key_does_not_garble_what_the_server_says(server, monkeypatch):
     monkeypatch.setenv("KEY", "x")
     server.fault = reasoning_model
-    assert outline(Sitting(server, api_key_env="KEY").ask(SUPPORT)) == HALF_TRUE
+    assert outline(JudgeHarness(server, api_key_env="KEY").ask(SUPPORT)) == HALF_TRUE
     assert server.chat_calls == 3
 
 
 @pytest.mark.parametrize("fault", ["What?", error(400, "No."), error(413)])
 def test_a_failure_survives_the_way_back_from_a_worker(server, fault):
     server.fault = fault
-    [failure] = Sitting(server).ask_at_once([CLAIMS])
+    [failure] = JudgeHarness(server).ask_at_once([CLAIMS])
     copy = pickle.loads(pickle.dumps(failure))
     assert (type(copy), str(copy), copy.raw_reply) == (JudgeFailure, str(failure), failure.raw_reply)
 
@@ -262,26 +264,28 @@ def test_a_missing_secret_shows_before_any_request(server):
 def test_each_call_is_reported_with_its_usage_model_and_cost(server):
     usage = {"prompt_tokens": 200, "completion_tokens": 50}
     server.script = [lambda a: a.completion("What?", usage=usage), lambda a: a.completion(usage=usage, model="spare")]
-    sitting = Sitting(server, input_price=2, output_price=10)
-    sitting.ask(CLAIMS)
-    assert [(c.primitive, c.model, c.prompt_tokens, c.completion_tokens, c.cost) for c in sitting.calls] == [
+    harness = JudgeHarness(server, input_price=2, output_price=10)
+    harness.ask(CLAIMS)
+    assert [(c.primitive, c.model, c.prompt_tokens, c.completion_tokens, c.cost) for c in harness.calls] == [
         ("claims", "judge", 200, 50, 0.0009),
         ("claims", "spare", 200, 50, 0.0009),
     ]
-    assert sitting.client.notes() == ["More than one model answered as the judge: judge, spare."]
+    assert harness.client.notes() == ["More than one model answered as the judge: judge, spare."]
 
 
 @pytest.mark.parametrize(("spent", "calls"), [(0, 3), (0.2, 1), (0.25, 0)])
 def test_the_spending_cap_stops_a_run_and_counts_what_was_spent_before(server, spent, calls):
     server.fault = lambda asked: asked.completion(usage={"prompt_tokens": 100, "completion_tokens": 1})
-    sitting = Sitting(server, spent=spent, input_price=1000, output_price=0, max_cost=0.25, concurrency=1)
-    assert "max_cost" in str(sitting.ask_at_once(numbered(9))[-1])
+    harness = JudgeHarness(server, spent=spent, input_price=1000, output_price=0, max_cost=0.25, concurrency=1)
+    assert "max_cost" in str(harness.ask_at_once(numbered(9))[-1])
     assert server.chat_calls == calls
 
 
 def test_the_spending_cap_holds_when_no_usage_is_reported(server):
     server.fault = lambda asked: asked.completion(usage=None)
-    replies = Sitting(server, input_price=1000, output_price=0, max_cost=0.25, concurrency=1).ask_at_once(numbered(9))
+    replies = JudgeHarness(server, input_price=1000, output_price=0, max_cost=0.25, concurrency=1).ask_at_once(
+        numbered(9)
+    )
     assert isinstance(replies[2], CannotMeasure)
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from doubles.judge import error
-from doubles.judge_client import CLAIMS, Sitting, outline
+from doubles.judge_client import CLAIMS, JudgeHarness, outline
 from ragmeter.errors import CannotMeasure, JudgeFailure
 from ragmeter.judge.interface import AskClaims, AskRating, AskRelevancy, AskSupport
 from ragmeter.judge.llm.splitting import halve_text
@@ -73,16 +73,16 @@ def refusing(characters):
 )
 @pytest.mark.parametrize(("window", "keep"), [(4096, 2050), (4096, 4096), (3000, 1500)])
 def test_a_cut_prompt_is_split_and_merged(server, filler, characters, window, keep):
-    server.fault, sitting = cutting(window, keep), Sitting(server)
-    assert outline(sitting.ask(haystack(characters, FILLERS[filler]))) == FOUND
-    assert "No such reply was scored" in " ".join(sitting.client.notes())
+    server.fault, harness = cutting(window, keep), JudgeHarness(server)
+    assert outline(harness.ask(haystack(characters, FILLERS[filler]))) == FOUND
+    assert "No such reply was scored" in " ".join(harness.client.notes())
 
 
 @pytest.mark.parametrize("counter", COUNTERS)
 @pytest.mark.parametrize("keep", [600, 1200])
 def test_a_cut_is_found_however_the_server_counts(server, counter, keep):
     server.fault = cutting(1200, keep, COUNTERS[counter])
-    assert outline(Sitting(server).ask_in_turn(CLAIMS, haystack(24_000))[1]) == FOUND
+    assert outline(JudgeHarness(server).ask_in_turn(CLAIMS, haystack(24_000))[1]) == FOUND
 
 
 @pytest.mark.parametrize(
@@ -91,31 +91,31 @@ def test_a_cut_is_found_however_the_server_counts(server, counter, keep):
 )
 def test_a_cut_at_a_round_window_is_found_though_its_count_is_plausible(server, window, keep, per_token, characters):
     server.fault = cutting(window, keep, lambda asked: asked.characters // per_token)
-    assert outline(Sitting(server).ask(haystack(characters))) == FOUND
+    assert outline(JudgeHarness(server).ask(haystack(characters))) == FOUND
 
 
 def test_a_cut_at_an_odd_window_is_found_once_its_count_recurs(server):
     server.fault = cutting(7777, 7777, lambda asked: asked.characters // 2)
-    assert outline(Sitting(server).ask_in_turn(haystack(18_000), haystack(24_000))[1]) == FOUND
+    assert outline(JudgeHarness(server).ask_in_turn(haystack(18_000), haystack(24_000))[1]) == FOUND
 
 
 def test_round_counts_of_whole_prompts_cost_one_experiment_between_them(server):
-    server.fault, sitting = cutting(10**9, 0, lambda asked: asked.characters // 2000 * 500), Sitting(server)
-    sitting.ask_in_turn(CLAIMS, *(haystack(24_000, question=f"{n}?") for n in range(5)))
-    assert (server.chat_calls, sitting.client.facts()["cut_prompts"]) == (7, 0)
+    server.fault, harness = cutting(10**9, 0, lambda asked: asked.characters // 2000 * 500), JudgeHarness(server)
+    harness.ask_in_turn(CLAIMS, *(haystack(24_000, question=f"{n}?") for n in range(5)))
+    assert (server.chat_calls, harness.client.facts()["cut_prompts"]) == (7, 0)
 
 
 def test_a_server_that_drops_half_of_a_long_prompt_is_found(server):
     server.fault = cutting(2000, lambda tokens: tokens // 2, COUNTERS["characters"])
-    assert outline(Sitting(server).ask(haystack(12_000))) == FOUND
+    assert outline(JudgeHarness(server).ask(haystack(12_000))) == FOUND
 
 
 @pytest.mark.parametrize("filler", FILLERS)
 @pytest.mark.parametrize("counter", COUNTERS)
 def test_a_whole_prompt_is_never_taken_for_a_cut_one(server, counter, filler):
-    server.fault, sitting = cutting(10**9, 0, COUNTERS[counter]), Sitting(server)
-    sitting.ask_in_turn(CLAIMS, *(haystack(12_000, FILLERS[filler], question=f"{n}?") for n in range(3)))
-    assert sitting.client.notes() == []
+    server.fault, harness = cutting(10**9, 0, COUNTERS[counter]), JudgeHarness(server)
+    harness.ask_in_turn(CLAIMS, *(haystack(12_000, FILLERS[filler], question=f"{n}?") for n in range(3)))
+    assert harness.client.notes() == []
     experiments = server.chat_calls - 4
     assert experiments <= (0 if filler == "prose" and counter in ("characters", "words", "the whole body") else 1)
 
@@ -131,10 +131,10 @@ USAGES = {
 
 @pytest.mark.parametrize("usage", USAGES)
 def test_a_server_that_does_not_count_costs_no_extra_call_and_gets_a_note(server, usage):
-    server.fault, sitting = lambda asked: asked.completion(usage=USAGES[usage](asked)), Sitting(server)
-    assert outline(sitting.ask_in_turn(CLAIMS, haystack(24_000))[1]) == FOUND
+    server.fault, harness = lambda asked: asked.completion(usage=USAGES[usage](asked)), JudgeHarness(server)
+    assert outline(harness.ask_in_turn(CLAIMS, haystack(24_000))[1]) == FOUND
     assert server.chat_calls == 2
-    assert "max_prompt_tokens" in sitting.client.notes()[0]
+    assert "max_prompt_tokens" in harness.client.notes()[0]
 
 
 @pytest.mark.parametrize(
@@ -147,23 +147,23 @@ def test_a_server_that_does_not_count_costs_no_extra_call_and_gets_a_note(server
 )
 def test_cached_tokens_count_as_read(server, usage):
     server.script = [None, lambda asked: asked.completion(usage=usage(asked.characters // 4))]
-    sitting = Sitting(server)
-    sitting.ask_in_turn(CLAIMS, haystack(24_000))
-    assert [call.prompt_tokens for call in sitting.calls] == [asked.characters // 4 for asked in server.asked]
+    harness = JudgeHarness(server)
+    harness.ask_in_turn(CLAIMS, haystack(24_000))
+    assert [call.prompt_tokens for call in harness.calls] == [asked.characters // 4 for asked in server.asked]
     assert server.chat_calls == 2
 
 
 def test_a_count_that_only_happens_to_equal_a_window_is_cleared(server):
     server.script = [None, lambda a: a.completion(usage={"prompt_tokens": 2048})]
-    sitting = Sitting(server)
-    assert outline(sitting.ask_in_turn(CLAIMS, haystack(7_500))[1]) == FOUND
-    assert sitting.client.facts()["cut_prompts"] == 0
+    harness = JudgeHarness(server)
+    assert outline(harness.ask_in_turn(CLAIMS, haystack(7_500))[1]) == FOUND
+    assert harness.client.facts()["cut_prompts"] == 0
 
 
 @pytest.mark.parametrize("fault", [cutting(4096, 2050), refusing(16_000)], ids=["cut", "refused"])
 def test_requests_that_wait_in_line_are_split_before_they_are_sent(server, fault):
     server.fault = fault
-    replies = Sitting(server, concurrency=2).ask_at_once([haystack(24_000, question=f"{n}?") for n in range(12)])
+    replies = JudgeHarness(server, concurrency=2).ask_at_once([haystack(24_000, question=f"{n}?") for n in range(12)])
     assert [outline(reply) for reply in replies] == [FOUND] * 12
     assert sum(asked.characters > 16_000 and "padding" not in asked.message for asked in server.asked) == 1
 
@@ -171,7 +171,7 @@ def test_requests_that_wait_in_line_are_split_before_they_are_sent(server, fault
 def test_a_cap_that_counts_against_the_context_gives_way_first(server):
     said = "This model's maximum context length is 2000 tokens. You requested more (9 in the completion)."
     server.fault = lambda a: error(400, said) if a.characters // 4 + a.body["max_tokens"] > 2000 else None
-    short, long = Sitting(server).ask_in_turn(CLAIMS, haystack(12_000))
+    short, long = JudgeHarness(server).ask_in_turn(CLAIMS, haystack(12_000))
     assert (len(short.claims), outline(long)) == (2, FOUND)
 
 
@@ -179,14 +179,14 @@ def test_one_huge_source_is_read_whole_and_keeps_its_position(server):
     server.fault = refusing(5_000)
     facts = [f"Berth {number} is taken." for number in range(12)]
     huge = "".join(f"{PROSE * 30}{fact} " for fact in facts)
-    reply = Sitting(server).ask(AskSupport(question="Q?", claims=tuple(facts), sources=("Hay.", huge)))
+    reply = JudgeHarness(server).ask(AskSupport(question="Q?", claims=tuple(facts), sources=("Hay.", huge)))
     assert outline(reply) == [("supported", (1,))] * 12
 
 
 def test_every_supporting_source_is_kept_and_support_beats_contradiction(server):
     server.fault = refusing(4_000)
     sources = tuple(f"{PROSE * 30}It is {word}." for word in ("not so", "so", "other", "so"))
-    assert outline(Sitting(server).ask(AskSupport(question="Q?", claims=("It is so.",), sources=sources))) == [
+    assert outline(JudgeHarness(server).ask(AskSupport(question="Q?", claims=("It is so.",), sources=sources))) == [
         ("supported", (1, 3))
     ]
 
@@ -195,7 +195,7 @@ def test_a_long_text_gives_all_its_claims_and_some_questions(server):
     server.fault = cutting(1000, 500)
     facts = tuple(f"Berth number {number} in the old harbour is taken." for number in range(300))
     text = "I don't know. " * 400 + " ".join(facts)
-    claims, relevancy = Sitting(server).ask_in_turn(
+    claims, relevancy = JudgeHarness(server).ask_in_turn(
         AskClaims(question="Q?", text=text), AskRelevancy(question="Q?", answer=text)
     )
     assert (claims.claims, claims.declines) == (facts, False)
@@ -205,7 +205,7 @@ def test_a_long_text_gives_all_its_claims_and_some_questions(server):
 def test_a_long_history_loses_its_oldest_turns(server):
     server.fault = refusing(3_000)
     history = tuple(Turn(role="user", content=f"{number} {PROSE * 10}") for number in range(8))
-    assert len(Sitting(server).ask(CLAIMS.model_copy(update={"history": history})).claims) == 2
+    assert len(JudgeHarness(server).ask(CLAIMS.model_copy(update={"history": history})).claims) == 2
     assert server.asked[-1].message["history"][-1]["content"] == history[-1].content
 
 
@@ -219,20 +219,20 @@ def test_a_long_history_loses_its_oldest_turns(server):
 def test_what_cannot_be_split_fails_rather_than_being_scored_cut(server, indivisible):
     server.fault = cutting(2000, 1000)
     with pytest.raises(JudgeFailure, match="too long"):
-        Sitting(server).ask(indivisible)
+        JudgeHarness(server).ask(indivisible)
     assert server.chat_calls <= 3
 
 
 def test_a_stated_limit_is_kept_without_any_sign_from_the_server(server):
-    assert outline(Sitting(server, max_prompt_tokens=1000).ask(haystack(24_000))) == FOUND
+    assert outline(JudgeHarness(server, max_prompt_tokens=1000).ask(haystack(24_000))) == FOUND
     assert max(asked.characters for asked in server.asked) <= 4_000
 
 
 def test_a_resumed_request_pays_for_no_part_twice(server, tmp_path):
     request, settings = haystack(24_000), {"max_prompt_tokens": 2000, "cache": tmp_path / "cache"}
     server.script = [None, None, error(402)]
-    assert isinstance(Sitting(server, **settings).ask_at_once([request])[0], CannotMeasure)
-    assert outline(Sitting(server, **settings).ask(request)) == FOUND
+    assert isinstance(JudgeHarness(server, **settings).ask_at_once([request])[0], CannotMeasure)
+    assert outline(JudgeHarness(server, **settings).ask(request)) == FOUND
     first, second, *later = (asked.message for asked in server.asked)
     assert first not in later
     assert second not in later

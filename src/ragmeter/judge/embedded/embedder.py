@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import JsonValue
 
-from ragmeter.judge.embedded.hub import Worker, read_json, shared
+from ragmeter.judge.embedded.hub import read_json, shared
+from ragmeter.judge.embedded.worker import Worker
 from ragmeter.utils.text import encodable
 
 Vectors = NDArray[np.float32]

@@ -1,18 +1,13 @@
-"""Finds a model's files, keeps one copy of each model in the process, and runs its work off the event loop."""
+"""Finds a model's files, and keeps one copy of each model in the process."""
 
-import asyncio
 import json
 import threading
-import time
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from ragmeter.errors import CannotMeasure, InputError, RagmeterError, missing_extra
-from ragmeter.judge.interface import report_call
-from ragmeter.models.rows import Call
-from ragmeter.utils.concurrency import Batcher
 from ragmeter.utils.text import shorten
 
 Model = TypeVar("Model")
@@ -91,31 +86,3 @@ def _download(name: str) -> Path:
             "Connect to the hub once, or copy the model's folder here and give its path as `model`."
         ) from error
     return folder
-
-
-Result = TypeVar("Result")
-_Served = tuple[object, float, float]  # a result, and when its work began and ended
-
-
-class Worker:
-    """A batch of jobs shares a thread, but never a matrix, so that no result depends on its neighbours."""
-
-    def __init__(self) -> None:
-        self._batcher: Batcher[Callable[[], object], _Served] = Batcher(self._serve, size=8, linger=0)
-
-    async def run(self, job: Callable[[], Result], *, primitive: str, model: str) -> Result:
-        result, started_at, ended_at = await self._batcher.submit(job)
-        report_call(Call(primitive=primitive, model=model, started_at=started_at, ended_at=ended_at))
-        return cast(Result, result)
-
-    @staticmethod
-    async def _serve(jobs: list[Callable[[], object]]) -> list[_Served | Exception]:
-        return await asyncio.to_thread(lambda: [_timed(job) for job in jobs])
-
-
-def _timed(job: Callable[[], object]) -> _Served | Exception:
-    started_at = time.time()
-    try:
-        return job(), started_at, time.time()
-    except Exception as error:  # the batcher raises it to this job's asker alone
-        return error

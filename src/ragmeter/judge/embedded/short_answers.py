@@ -20,6 +20,13 @@ _SUBJECT = re.compile(r"\b(?:who|whom|what|which|how many|how much)\b", re.I)
 _OPEN = re.compile(r"(?:who|whom|whose|what|which|when|where|why|how)\b", re.I)
 _MOST_TERMS = 6
 
+_ACRONYM = re.compile(r"\b[A-Z]{2,6}\b")
+_INITIALS = re.compile(r"\b((?:[A-Z]\. ?)+)([A-Z]\w+)")
+_NAME = re.compile(r"[A-Z]\w+(?: (?:(?:of|and|for|the) )*[A-Z]\w+)+")
+_MEASURE = re.compile(r"(?<![\d.])\d+\.\d+(?= ?%| (?:percent|thousand|[mb]illion|trillion)\b)")  # and so no version
+
+_RELATED = 0.6  # the cosine of two answers that may be the same in other words
+
 
 def is_bare(text: str) -> bool:
     """Whether it is a name, a number or a phrase, and no statement."""
@@ -68,13 +75,7 @@ def _last_sentence(question: str) -> str:
     return (split_sentences(question) or [""])[-1].rstrip("?. ")
 
 
-_ACRONYM = re.compile(r"\b[A-Z]{2,6}\b")
-_INITIALS = re.compile(r"\b((?:[A-Z]\. ?)+)([A-Z]\w+)")
-_NAME = re.compile(r"[A-Z]\w+(?: (?:(?:of|and|for|the) )*[A-Z]\w+)+")
-_MEASURE = re.compile(r"(?<![\d.])\d+\.\d+(?= ?%| (?:percent|thousand|[mb]illion|trillion)\b)")  # and so no version
-
-
-def in_like_terms(claim: str, answer: str) -> tuple[str, str]:
+def _in_like_terms(claim: str, answer: str) -> tuple[str, str]:
     claim, answer = _spelled_out(claim, answer), _spelled_out(answer, claim)
     return _unrounded(claim, answer), _unrounded(answer, claim)
 
@@ -108,15 +109,12 @@ def _unrounded(text: str, other: str) -> str:
     return _MEASURE.sub(exact, text)
 
 
-_RELATED = 0.6  # the cosine of two answers that may be the same in other words
-
-
 def compare_answers(question: str, claim: str, answer: str, nli: NliModel, vectors: VectorModel) -> Verdict:
     """Such a source says nothing but the answer, so a claim may give it more or less exactly, or in a sentence."""
     asked = terms(question)
     same = Verdict(claim=claim, verdict="supported", reason=f"Gives the same answer as “{answer}”.", sources=(0,))
     other = Verdict(claim=claim, verdict="contradicted", reason=f"The answer given is “{answer}”.", sources=(0,))
-    claim, answer = in_like_terms(claim, answer)
+    claim, answer = _in_like_terms(claim, answer)
     if claim.casefold().rstrip(".") == answer.casefold().rstrip("."):
         return same
     if other_number(claim, answer, asked) and other_number(answer, claim, asked):

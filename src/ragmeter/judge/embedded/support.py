@@ -22,6 +22,13 @@ from ragmeter.utils.text import shorten
 _MOST_SENTENCES = 3
 _MOST_WORDS = 100
 
+_ENOUGH = 0.48  # for the mean of entailment, word cover and cosine
+# With this share of a claim's words, a further source is read. A contradiction is reported only with this cosine as
+# well, since the model also sees them between texts that have nothing to do with each other.
+_SAME_SUBJECT = 0.6
+_PARAPHRASE = 0.7  # the cosine at which a further source is read though its words differ
+_QUOTED = 300  # characters
+
 
 class _Sentence(NamedTuple):
     source: int
@@ -91,14 +98,6 @@ class Sources:
             cover=1 - len(missing) / size,
             cosine=cosines[first],
         )
-
-
-_ENOUGH = 0.48  # for the mean of entailment, word cover and cosine
-# With this share of a claim's words, a further source is read. A contradiction is reported only with this cosine as
-# well, since the model also sees them between texts that have nothing to do with each other.
-_SAME_SUBJECT = 0.6
-_PARAPHRASE = 0.7  # the cosine at which a further source is read though its words differ
-_QUOTED = 300  # characters
 
 
 class _Claim(NamedTuple):

@@ -46,6 +46,15 @@ _SUFFIX = re.compile(r"(?<=...)(?:ations?|ions?|ments?|ness|ings?|ied|ies|ed|es|
 _STEM_LENGTH = 6
 _MOST_CHARACTERS = 450
 
+_NEGATIONS = word_set("not no never none neither nor without nicht kein keine keinen nie niemals pas jamais nunca")
+_NOT_NEGATING = re.compile(r"^no[,.]|\bnot only\b", re.I)
+_FIGURE = re.compile(r"\d+(?:[.,]\d+)*")
+_ROUGH = re.compile(r"\b(?:about|around|roughly|nearly|almost|approximately|over|under|than|least|most) \W?\d", re.I)
+_NAME = re.compile(r"(?<=[a-z,] )[A-Z]\w+")
+_ACRONYM = re.compile(r"\([A-Z]{2,}\)|\b[A-Z]{2,} (?=\()")  # beside what it stands for
+_CLAUSE_END = re.compile(r";|, (?:and|but|while|whereas|so|which|because|although) | but ")
+_NEGATIVE = re.compile(r"(?:(?<=[^\W\d] )|^)[-−](\d+(?:\.\d+)?)")
+
 
 def tokens(text: str) -> list[str]:
     """Words and numbers, without case or accents. A number has one spelling: "1,000.0" is "1000", "two" is "2"."""
@@ -89,16 +98,6 @@ def pieces(sentence: str) -> list[str]:
     if len(line) <= most:
         return [line]
     return textwrap.wrap(line, len(line) // math.ceil(len(line) / most) + 30, break_on_hyphens=False)
-
-
-_NEGATIONS = word_set("not no never none neither nor without nicht kein keine keinen nie niemals pas jamais nunca")
-_NOT_NEGATING = re.compile(r"^no[,.]|\bnot only\b", re.I)
-_FIGURE = re.compile(r"\d+(?:[.,]\d+)*")
-_ROUGH = re.compile(r"\b(?:about|around|roughly|nearly|almost|approximately|over|under|than|least|most) \W?\d", re.I)
-_NAME = re.compile(r"(?<=[a-z,] )[A-Z]\w+")
-_ACRONYM = re.compile(r"\([A-Z]{2,}\)|\b[A-Z]{2,} (?=\()")  # beside what it stands for
-_CLAUSE_END = re.compile(r";|, (?:and|but|while|whereas|so|which|because|although) | but ")
-_NEGATIVE = re.compile(r"(?:(?<=[^\W\d] )|^)[-−](\d+(?:\.\d+)?)")
 
 
 def negates(text: str) -> bool:

@@ -12,9 +12,9 @@ from pydantic import JsonValue
 
 from ragmeter.errors import JudgeFailure
 from ragmeter.judge.budget import Budget
-from ragmeter.judge.interface import Origin, report_origin
+from ragmeter.judge.interface import ReplyMetadata, report_metadata
 from ragmeter.judge.llm.connection import Body, Connection, prompt_tokens
-from ragmeter.judge.llm.errors import ProviderError, Setback
+from ragmeter.judge.llm.errors import ProviderError, RecoverableFailure
 from ragmeter.judge.llm.parsing import CutOff, Empty, Object, Parsed, Unusable, read_completion
 from ragmeter.judge.llm.prompts import Prompt, built_in
 from ragmeter.judge.llm.window import Counted, Window, padding
@@ -25,12 +25,20 @@ from ragmeter.utils.text import count, rough_tokens
 _SEED = 1
 _REPEAT_TEMPERATURE = 0.3  # at 0, the same request would bring the same unusable reply
 _PLAINER: dict[OutputMode, OutputMode] = {"json_schema": "json_object", "json_object": "text"}
-# In the order in which they are given up when a refusal names none.
+# In the order in which they are given up when an error names none.
 _FIELDS = ("seed", "output_mode", "temperature", "max_tokens_field")
+_TRIES = 3
+_LEAST_ROOM, _FIRST_ROOM, _MOST_ROOM = 512, 2048, 16384  # tokens for a reply
+_ROOM_TO_COUNT = 16
+_FIRST_REQUEST_WAIT = 2.0  # seconds; errors come fast, so a request that takes longer has been accepted
+_REJECTIONS_TO_STOP = 5
+_TINY_PROMPT, _TINY = built_in("claims"), {"question": "Is it on?", "text": "It is on."}
 
 
 @dataclass(frozen=True)
 class Dialect:
+    """The optional request fields that an endpoint accepts. They are dropped one by one as it rejects them."""
+
     settings: LlmJudgeSettings
     output_mode: OutputMode
     max_tokens_field: CapField
@@ -68,7 +76,7 @@ class Dialect:
         return body | self.settings.body
 
     def after(self, mentions: set[str], guess: bool) -> Self | None:
-        """Gives up a field that the refusal names or, if allowed to guess, the next. What the profile sets stays."""
+        """Gives up a field that the error names or, if allowed to guess, the next. What the profile sets stays."""
         named = [field for field in _FIELDS if field in mentions]
         return next(filter(None, map(self._without, named or (_FIELDS if guess else ()))), None)
 
@@ -84,15 +92,7 @@ class Dialect:
         return None
 
 
-_TRIES = 3
-_LEAST_ROOM, _FIRST_ROOM, _MOST_ROOM = 512, 2048, 16384  # tokens for a reply
-_ROOM_TO_COUNT = 16
-_SCOUT_WAIT = 2.0  # seconds; refusals come fast, so a request that takes longer has been accepted
-_REJECTIONS_TO_STOP = 5
-_TINY_PROMPT, _TINY = built_in("claims"), {"question": "Is it on?", "text": "It is on."}
-
-
-class TooLong(Setback):
+class TooLong(RecoverableFailure):
     """A prompt that the model cannot read whole."""
 
     def __init__(self, detail: str, raw_reply: str | None = None) -> None:
@@ -132,10 +132,10 @@ class Chat:
         self._dialect = Dialect.first(settings)
         self._room = settings.max_tokens or _FIRST_ROOM
         self._most_room = settings.max_tokens or _MOST_ROOM
-        self._scouted: asyncio.Event | None = None
+        self._first_request_done: asyncio.Event | None = None
         self._rejections = 0
         self._understood = False  # whether any reply has been usable
-        self._recalled = Origin()
+        self._recalled = ReplyMetadata()
 
     def load(self) -> None:
         self._connection.load()
@@ -160,7 +160,7 @@ class Chat:
         """For a caller that answers Unusable and TooLong with a smaller request."""
         text = encode(message)
         size = rough_tokens(prompt.system) + rough_tokens(text)
-        async with self._turns, self._scout_first():
+        async with self._turns, self._after_first_request():
             if not self._window.admits(size, divisible):
                 raise TooLong(f"about {size:,} tokens, over `max_prompt_tokens`")
             reply, room, dialect = await self._complete(prompt, text, size, attempt)
@@ -179,12 +179,12 @@ class Chat:
         self._understood = True
         if attempt.cut_offs:
             self._room = max(self._room, room)
-        report_origin(Origin(models=(self._connection.model_of(reply),), request=self._request_facts()))
+        report_metadata(ReplyMetadata(models=(self._connection.model_of(reply),), request=self._request_facts()))
         return parsed
 
-    def recall(self, origin: Origin) -> None:
+    def recall(self, metadata: ReplyMetadata) -> None:
         """Makes the facts and notes hold for a reply from the cache too."""
-        self._recalled = self._recalled.joined(origin)
+        self._recalled = self._recalled.joined(metadata)
 
     def facts(self) -> dict[str, JsonValue]:
         request = self._request_facts() if self._connection.served else self._recalled.request
@@ -227,50 +227,50 @@ class Chat:
         }
 
     @asynccontextmanager
-    async def _scout_first(self) -> AsyncIterator[None]:
-        """The first request goes ahead alone, so that the others need not be refused for the same reasons."""
-        if self._scouted is None:
-            self._scouted = asyncio.Event()
-        elif not self._scouted.is_set():
+    async def _after_first_request(self) -> AsyncIterator[None]:
+        """The first request goes ahead alone, so that the others need not be rejected for the same reasons."""
+        if self._first_request_done is None:
+            self._first_request_done = asyncio.Event()
+        elif not self._first_request_done.is_set():
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._scouted.wait(), _SCOUT_WAIT)
-            self._scouted.set()
+                await asyncio.wait_for(self._first_request_done.wait(), _FIRST_REQUEST_WAIT)
+            self._first_request_done.set()
         try:
             yield
         finally:
-            self._scouted.set()
+            self._first_request_done.set()
 
     async def _complete(self, prompt: Prompt, text: str, size: int, attempt: Attempt) -> tuple[Body, int, Dialect]:
-        """A change of dialect is kept once it has worked: a refusal may be about one row."""
+        """A change of dialect is kept once it has worked: an error may be about one row."""
         room = min(max(self._room, _FIRST_ROOM * 4**attempt.cut_offs if attempt.cut_offs else 0), self._most_room)
         dialect = first = self._dialect
         while True:
             try:
                 body = dialect.body(prompt, text, room, attempt.repeats)
                 reply = await self._connection.post(prompt.name, body, size, room)
-            except ProviderError as refusal:
-                if refusal.kind == "filter":
+            except ProviderError as error:
+                if error.kind == "filter":
                     raise
-                if _wants_less_room(refusal, size, room):
+                if _wants_less_room(error, size, room):
                     room //= 2
                     self._room = min(self._room, room)
-                elif refusal.kind == "too_long":
+                elif error.kind == "too_long":
                     self._window.overflowed(size)
-                    raise TooLong(refusal.detail, refusal.raw_reply) from None
+                    raise TooLong(error.detail, error.raw_reply) from None
                 else:
-                    dialect = self._plainer(dialect, refusal)
+                    dialect = self._plainer(dialect, error)
             else:
                 self._dialect = self._dialect if dialect is first else dialect
                 return reply, room, dialect
 
-    def _plainer(self, dialect: Dialect, refusal: ProviderError) -> Dialect:
+    def _plainer(self, dialect: Dialect, error: ProviderError) -> Dialect:
         never_served = not self._connection.served
-        if plainer := dialect.after(refusal.mentions, guess=never_served and not self._rejections):
+        if plainer := dialect.after(error.mentions, guess=never_served and not self._rejections):
             return plainer
         self._rejections += 1
         if never_served and self._rejections >= _REJECTIONS_TO_STOP:
-            raise self._connection.stop(refusal) from None
-        raise refusal
+            raise self._connection.stop(error) from None
+        raise error
 
     def _smallest(self) -> Body:
         return self._dialect.body(_TINY_PROMPT, encode(_TINY), _ROOM_TO_COUNT)
@@ -283,15 +283,15 @@ class Chat:
         body = self._dialect.body(prompt, text, _ROOM_TO_COUNT)
         try:
             reply = await self._connection.post(prompt.name, body, rough_tokens(prompt.system + text))
-        except ProviderError as refusal:
-            if refusal.kind != "too_long":
+        except ProviderError as error:
+            if error.kind != "too_long":
                 raise
-            reply = {}  # a server that refuses long prompts does not cut them
+            reply = {}  # a server that rejects long prompts does not cut them
         return Counted(prompt.system, text, prompt_tokens(reply) or 0)
 
 
-def _wants_less_room(refusal: ProviderError, size: int, room: int) -> bool:
+def _wants_less_room(error: ProviderError, size: int, room: int) -> bool:
     """Some servers bound a reply's cap, and some count it against the context."""
-    if room <= _LEAST_ROOM or "room" not in refusal.mentions:
+    if room <= _LEAST_ROOM or "room" not in error.mentions:
         return False
-    return room > size / 2 if refusal.kind == "too_long" else "too_much" in refusal.mentions
+    return room > size / 2 if error.kind == "too_long" else "too_much" in error.mentions

@@ -4,16 +4,18 @@ import asyncio
 import json
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, urlsplit
 
 from ragmeter.errors import CannotMeasure, JudgeFailure
 from ragmeter.judge.budget import Budget, price
 from ragmeter.judge.interface import report_call
-from ragmeter.judge.llm.errors import ProviderError, read_refusal
+from ragmeter.judge.llm.errors import ProviderError, parse_error
 from ragmeter.judge.settings import EmbeddingsSettings, LlmJudgeSettings
 from ragmeter.models.rows import Call
-from ragmeter.utils.limits import Limiter, backoff, retry_after
+from ragmeter.utils.limits import Limiter
+from ragmeter.utils.retries import GIVE_UP, backoff, retry_after, with_retries
 from ragmeter.utils.text import encodable, printable, rough_tokens, shorten
 
 if TYPE_CHECKING:
@@ -23,8 +25,9 @@ Body = dict[str, Any]
 
 _LONGEST_WAIT = 300.0  # seconds; a longer Retry-After is a daily limit
 _RETRIES_AT_A_DEAD_ADDRESS = 2
+_TRANSIENT = ("rate", "down", "unreachable")
 _FATAL = ("key", "model", "quota", "moved")
-_CURES = {
+_ADVICE = {
     "key": "Check the key, and that `api_key_env` under [{section}] names the variable that holds it.",
     "model": "Check `model` and `base_url` under [{section}]. The URL usually ends in /v1.",
     "quota": "The account's quota is spent. Add credit or raise its limit.",
@@ -65,14 +68,14 @@ class Connection:
         try:
             return await self._retry(primitive, body, tokens, room)
         except CannotMeasure:
-            await self._budget.let_land()
+            await self._budget.wait_for_in_flight()
             raise
 
-    def stop(self, refusal: ProviderError) -> CannotMeasure:
-        wait = f" It asks for a wait of {refusal.wait:.0f} s." if refusal.wait else ""
+    def stop(self, error: ProviderError) -> CannotMeasure:
+        wait = f" It asks for a wait of {error.wait:.0f} s." if error.wait else ""
         return self._budget.stop(
             f"The {self._section} at {self._settings.base_url} ({self._settings.model}) cannot be used: "
-            f"{refusal.detail.rstrip('.')}.{wait} {_CURES[refusal.kind].format(section=self._section)}"
+            f"{error.detail.rstrip('.')}.{wait} {_ADVICE[error.kind].format(section=self._section)}"
         )
 
     def model_of(self, reply: Body) -> str:
@@ -88,34 +91,38 @@ class Connection:
         return self._client
 
     async def _retry(self, primitive: str, body: Body, tokens: int, room: int) -> Body:
-        failures = 0
-        served = self.served
-        while True:
-            try:
-                return await self._try(primitive, body, tokens, room)
-            except ProviderError as refusal:
-                if refusal.kind not in ("rate", "down", "unreachable"):
-                    raise
-                if refusal.kind == "rate" and self.served > served:
-                    failures = 0  # others are getting through, so this request's turn will come
-                served = self.served
-                dead = refusal.kind == "unreachable" and not served and failures >= _RETRIES_AT_A_DEAD_ADDRESS
-                if dead or failures >= self._settings.retries:
-                    raise await self._give_up(refusal, primitive) from None
-                await self._budget.sleep(max(refusal.wait or 0, backoff(failures)))
-                failures += 1
+        failures, served = 0, self.served
 
-    async def _give_up(self, refusal: ProviderError, primitive: str) -> Exception:
-        """One request that breaks the server must not block a run for ever, nor an outage fail row after row."""
-        if refusal.kind == "down":
+        def wait(error: ProviderError, _: int) -> float:
+            nonlocal failures, served
+            if error.kind == "rate" and self.served > served:
+                failures = 0  # others are getting through, so this request's turn will come
+            served = self.served
+            dead = error.kind == "unreachable" and not served and failures >= _RETRIES_AT_A_DEAD_ADDRESS
+            if error.kind not in _TRANSIENT or dead or failures >= self._settings.retries:
+                return GIVE_UP
+            failures += 1
+            return max(error.wait or 0, backoff(failures - 1))
+
+        attempt = partial(self._try, primitive, body, tokens, room)
+        try:
+            return await with_retries(attempt, on=ProviderError, wait=wait, sleep=self._budget.sleep)
+        except ProviderError as error:
+            if error.kind not in _TRANSIENT:
+                raise
+            raise await self._give_up(error, primitive) from None
+
+    async def _give_up(self, error: ProviderError, primitive: str) -> Exception:
+        """Sends the smallest request, to tell an outage, which stops the run, from one request that fails."""
+        if error.kind == "down":
             try:
                 await self._try(primitive, self._smallest(), 1, 0)
             except ProviderError:
-                return self.stop(refusal)
+                return self.stop(error)
             return JudgeFailure(
-                f"The endpoint serves other requests, but not this one: {refusal.detail}", refusal.raw_reply
+                f"The endpoint serves other requests, but not this one: {error.detail}", error.raw_reply
             )
-        return self.stop(refusal)
+        return self.stop(error)
 
     async def _try(self, primitive: str, body: Body, tokens: int, room: int) -> Body:
         self._budget.check()
@@ -125,12 +132,12 @@ class Connection:
             try:
                 with self._budget.sending():
                     reply = self._read(await self._send(client, body))
-            except ProviderError as refusal:
+            except ProviderError as error:
                 # Done before the slot is free, so that the next request in line is held back too.
-                if refusal.kind in _FATAL or (refusal.wait or 0) > _LONGEST_WAIT:
-                    raise self.stop(refusal) from None
-                if refusal.kind == "rate" or refusal.wait:
-                    self._limiter.pause(refusal.wait or backoff(0))
+                if error.kind in _FATAL or (error.wait or 0) > _LONGEST_WAIT:
+                    raise self.stop(error) from None
+                if error.kind == "rate" or error.wait:
+                    self._limiter.pause(error.wait or backoff(0))
                 raise
             self._account(primitive, reply, started, tokens)
             return reply
@@ -145,7 +152,7 @@ class Connection:
                 return await client.post(self._route, cast_to=bytes, content=content)
         except openai.APIStatusError as error:
             wait = retry_after(error.response.headers)
-            raise read_refusal(error.status_code, error.response.text, self._settings.redact, wait) from None
+            raise parse_error(error.status_code, error.response.text, self._settings.redact, wait) from None
         except TimeoutError:
             raise ProviderError("down", f"no reply within the `timeout` of {self._settings.timeout:g} s") from None
         except openai.APIConnectionError as error:
@@ -164,7 +171,7 @@ class Connection:
         if reply is None:
             text = self._settings.redact(text)
             raise ProviderError("down", f"its reply is not JSON: {printable(shorten(text, 80))}", text)
-        raise read_refusal(200, text, self._settings.redact)
+        raise parse_error(200, text, self._settings.redact)
 
     def _account(self, primitive: str, reply: Body, started: float, tokens: int) -> None:
         self.served += 1
@@ -210,7 +217,6 @@ def _number(found: Any, *path: str) -> int | None:
 
 
 def _new_client(settings: LlmJudgeSettings | EmbeddingsSettings) -> "AsyncOpenAI":
-    import httpx2
     import openai
 
     url = urlsplit(settings.base_url or "")
@@ -223,10 +229,16 @@ def _new_client(settings: LlmJudgeSettings | EmbeddingsSettings) -> "AsyncOpenAI
     headers |= {name.lower(): value for name, value in settings.extra_headers().items()}
 
     class Client(openai.AsyncOpenAI):
-        """Sends the profile's headers alone. The stock client adds keys and headers from OPENAI_* variables."""
+        @property
+        def default_headers(self) -> dict[str, Any]:
+            """The stock client takes keys and headers from OPENAI_* variables."""
+            return {}
 
-        def _build_headers(self, *_: Any, **__: Any) -> Any:
-            return httpx2.Headers(headers)
+    class HttpClient(openai.DefaultAsyncHttpxClient):
+        def build_request(self, *args: Any, **options: Any) -> Any:
+            """Sends the profile's headers in place of those that the client adds, such as the unused key."""
+            options["headers"] = headers
+            return super().build_request(*args, **options)
 
     return Client(
         api_key="unused",
@@ -234,5 +246,5 @@ def _new_client(settings: LlmJudgeSettings | EmbeddingsSettings) -> "AsyncOpenAI
         default_query=query,
         max_retries=0,
         timeout=None,
-        http_client=openai.DefaultAsyncHttpxClient(follow_redirects=False),
+        http_client=HttpClient(follow_redirects=False),
     )

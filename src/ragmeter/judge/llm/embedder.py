@@ -33,7 +33,7 @@ _FAILURES_TO_STOP = 8
 
 
 class RemoteEmbedder:
-    """While `more_coming` says that the judge is at work, texts wait a second for company."""
+    """While `more_coming` says that the judge is at work, texts wait up to a second, so that batches fill."""
 
     def __init__(
         self,
@@ -83,16 +83,16 @@ class RemoteEmbedder:
         if rough_tokens(text) <= _LONGEST_PIECE:
             try:
                 return await self._batcher.submit((text, copy_context()))
-            except ProviderError as refusal:
-                if refusal.kind != "too_long" or len(text) < _SHORTEST_TO_HALVE:
+            except ProviderError as error:
+                if error.kind != "too_long" or len(text) < _SHORTEST_TO_HALVE:
                     raise
         halves = [half for half in halve_text(text) if half.strip()]
         vectors = await together(*map(self._embed_text, halves))
         return _unit(np.average(vectors, axis=0, weights=[len(half) for half in halves]))
 
     async def _embed_batch(self, items: list[Item]) -> list[Vector | Exception]:
-        """A refused batch is halved, until the text at fault stands alone or the batch is small enough."""
-        refused = False
+        """A rejected batch is halved, until the text at fault stands alone or the batch is small enough."""
+        rejected = False
         if len(items) <= self._most_texts:
             try:
                 return [*await self._request(items)]
@@ -100,18 +100,18 @@ class RemoteEmbedder:
                 if len(items) == 1:
                     self._stop_if_hopeless(failure)
                     return [failure]
-                refused = isinstance(failure, ProviderError)
+                rejected = isinstance(failure, ProviderError)
         middle = len(items) // 2
         results = await self._embed_batch(items[:middle]) + await self._embed_batch(items[middle:])
-        if refused and not any(isinstance(result, Exception) for result in results):
+        if rejected and not any(isinstance(result, Exception) for result in results):
             self._most_texts = min(self._most_texts, len(items) - middle)
         return results
 
     def _stop_if_hopeless(self, failure: JudgeFailure) -> None:
-        refusal = failure if isinstance(failure, ProviderError) else ProviderError("rejected", str(failure))
-        self._failures += refusal.kind not in ("too_long", "filter")
+        error = failure if isinstance(failure, ProviderError) else ProviderError("rejected", str(failure))
+        self._failures += error.kind not in ("too_long", "filter")
         if self._failures >= _FAILURES_TO_STOP and not self._embedded_any:
-            raise self._connection.stop(refusal) from None
+            raise self._connection.stop(error) from None
 
     async def _request(self, items: list[Item]) -> list[Vector]:
         texts = [text for text, _ in items]

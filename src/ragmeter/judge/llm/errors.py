@@ -1,4 +1,4 @@
-"""Tells apart the ways in which an endpoint says no. Servers agree on no codes, so their words are read too."""
+"""Classifies a provider's HTTP errors. Providers use status codes differently, so their messages are read too."""
 
 import json
 import re
@@ -40,14 +40,14 @@ _MENTIONS = {
 }
 
 
-class Setback(JudgeFailure):
-    """A failure that a caller may know a way round. If none does, it fails that request alone."""
+class RecoverableFailure(JudgeFailure):
+    """A caller may recover from it, as by splitting the request. If none does, it fails that request alone."""
 
     def __reduce__(self) -> tuple[type[JudgeFailure], tuple[str, str | None]]:
         return JudgeFailure, (str(self), self.raw_reply)  # all that a worker needs to send back
 
 
-class ProviderError(Setback):
+class ProviderError(RecoverableFailure):
     """A request that was not served."""
 
     def __init__(self, kind: Kind, detail: str, body: str | None = None, wait: float | None = None) -> None:
@@ -59,8 +59,8 @@ class ProviderError(Setback):
         self.mentions: set[str] = set()
 
 
-def read_refusal(status: int, body: str, redact: Callable[[str], str], wait: float | None = None) -> ProviderError:
-    """The words are read before they are redacted, since a dummy key such as `x` occurs in them."""
+def parse_error(status: int, body: str, redact: Callable[[str], str], wait: float | None = None) -> ProviderError:
+    """The message is classified before it is redacted, since a dummy key such as `x` occurs in its words."""
     error = _error(body)
     message = _ECHO.split(str(error.get("message") or error.get("detail") or body), maxsplit=1)[0]
     if status == 200 and isinstance(code := error.get("code"), int) and 400 <= code < 600:
@@ -68,9 +68,9 @@ def read_refusal(status: int, body: str, redact: Callable[[str], str], wait: flo
     said = " ".join([message, *(str(error.get(name) or "") for name in ("code", "type", "param"))]).lower()
     parameter = f" ({error['param']})" if error.get("param") else ""
     detail = f"HTTP {status}, {printable(shorten(redact(message + parameter), 400)) or 'with no message'}"
-    refusal = ProviderError(_kind(status, said), detail, redact(body), wait)
-    refusal.mentions = {topic for topic, mention in _MENTIONS.items() if mention.search(said)}
-    return refusal
+    failure = ProviderError(_kind(status, said), detail, redact(body), wait)
+    failure.mentions = {topic for topic, mention in _MENTIONS.items() if mention.search(said)}
+    return failure
 
 
 def _error(body: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""A judge that is a chat model behind an OpenAI-compatible API."""
+"""A judge that is a chat model behind an OpenAI-compatible API: what it is sent, and how its replies are read."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -6,20 +6,20 @@ from typing import Any, cast
 
 from pydantic import JsonValue
 
-from ragmeter.judge.cache import Memo, Replies
+from ragmeter.judge.cache import ReadThroughCache, Replies
 from ragmeter.judge.interface import (
     AskClaims,
     AskRating,
     AskRelevancy,
     AskSupport,
     Claims,
-    Origin,
     Rating,
     Relevancy,
     Reply,
+    ReplyMetadata,
     Request,
     Verdicts,
-    report_origin,
+    report_metadata,
 )
 from ragmeter.judge.llm.chat import Attempt, Chat, TooLong
 from ragmeter.judge.llm.parsing import CutOff, Object, Unusable
@@ -28,12 +28,15 @@ from ragmeter.judge.llm.splitting import Split, fewer_claims, shorter
 from ragmeter.models.rows import Record, Verdict
 from ragmeter.utils.text import encodable, shorten
 
+QUESTIONS = 3  # written from an answer, for its relevancy
 _MOST_CLAIMS = 40  # their verdicts about fill a reply
 _DECIDE_REPLIES = {"output_mode", "temperature", "seed", "max_tokens", "max_prompt_tokens", "body", "headers"}
 
 
 class LlmJudge:
-    def __init__(self, chat: Chat, prompts: dict[str, Prompt], parts: Memo | None = None, epoch: int = 0) -> None:
+    def __init__(
+        self, chat: Chat, prompts: dict[str, Prompt], parts: ReadThroughCache | None = None, epoch: int = 0
+    ) -> None:
         settings = chat.settings
         self._chat = chat
         self._prompts = prompts
@@ -55,9 +58,9 @@ class LlmJudge:
     async def ask(self, request: Request[Reply]) -> Reply:
         return await self._ask(request, Attempt())
 
-    def recall(self, origin: Origin) -> None:
-        self._chat.recall(origin)
-        self._shortened |= origin.in_parts
+    def recall(self, metadata: ReplyMetadata) -> None:
+        self._chat.recall(metadata)
+        self._shortened |= metadata.in_parts
 
     def facts(self) -> dict[str, JsonValue]:
         return self._chat.facts()
@@ -82,7 +85,7 @@ class LlmJudge:
             if split is None:
                 raise
             self._shortened = True
-            report_origin(Origin(in_parts=True))
+            report_metadata(ReplyMetadata(in_parts=True))
         except Unusable as unusable:
             room_may_do = isinstance(unusable, CutOff) and not attempt.number and not self._chat.settings.max_tokens
             split = None if room_may_do else fewer_claims(request)
@@ -96,9 +99,6 @@ class LlmJudge:
             ask = partial(self._ask, part, attempt)
             replies.append(await (self._parts.get(part, ask) if self._parts else ask()))
         return split.merge(*replies)
-
-
-QUESTIONS = 3
 
 
 def message(request: Request[Any]) -> Object:

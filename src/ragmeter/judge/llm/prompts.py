@@ -113,7 +113,7 @@ def built_in(name: str) -> Prompt:
 
 
 def wordings(settings: LlmJudgeSettings) -> list[dict[str, Prompt]]:
-    """A set of prompts, by primitive, for each judge on the client."""
+    """A set of prompts, by primitive, for each wording that the settings ask for."""
     own = settings.prompts.model_dump(exclude_none=True)
     chosen = [_FIRST, _SECOND] if settings.both_wordings else [_FIRST]
     return [{name: _prompt(name, text) for name, text in (wording | own).items()} for wording in chosen]

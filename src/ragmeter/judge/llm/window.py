@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from ragmeter.judge.interface import Origin, report_origin
+from ragmeter.judge.interface import ReplyMetadata, report_metadata
 from ragmeter.utils.text import BYTES_PER_TOKEN, rough_tokens
 
 _PADDING = 0.25  # the share by which the experiment lengthens a prompt
@@ -104,7 +104,7 @@ class Window:
 
     def _leave_unchecked(self) -> None:
         self.unchecked += 1
-        report_origin(Origin(unchecked=True))
+        report_metadata(ReplyMetadata(unchecked=True))
 
     async def _is_cut(self, prompt: Counted, tiny: Experiment, padded: Experiment) -> bool:
         tokens, fewest = prompt.tokens, prompt.fewest_tokens

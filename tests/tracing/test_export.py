@@ -13,7 +13,7 @@ from ragmeter.models.runs import Outcome
 from ragmeter.store.store import Store
 from ragmeter.tracing import sender
 from ragmeter.tracing.export import Exporter
-from ragmeter.tracing.sender import Outbox
+from ragmeter.tracing.outbox import Outbox
 
 # With one metric that needs no judge, a row has 6 spans and 2 scores, and the run has a mean.
 ROWS = 4
@@ -64,9 +64,9 @@ def test_a_last_array_of_one_score_is_not_taken_for_a_bad_score(profile, langfus
 
 
 def test_a_refusing_server_loses_nothing(profile, langfuse, sync):
-    refusals = [Reply({"message": "no"}, status) for status in (400, 401, 404, 429, 500, 503)]
+    errors = [Reply({"message": "no"}, status) for status in (400, 401, 404, 429, 500, 503)]
     run = evaluate(profile)
-    for reply in (*refusals, Reply("<html>Sign in</html>"), Reply("", 307, {"location": "/elsewhere"})):
+    for reply in (*errors, Reply("<html>Sign in</html>"), Reply("", 307, {"location": "/elsewhere"})):
         langfuse.fault = on_posts(reply)
         assert f"Pending for Langfuse: {ROWS} traces" in send(profile, run)
     langfuse.fault = lambda request: None

@@ -14,13 +14,13 @@ TEXT = "The proxy listens on port 8080."
 HITS = [{"title": "A title that is a good deal longer than the text below it", "doc_id": "proxy.md", "text": TEXT}]
 
 
-def trial(reply, **settings):
+def check(reply, **settings):
     with Server(lambda request: reply) as server:
         return asyncio.run(try_sut(SutSettings(base_url=server.url, **settings), CASE))
 
 
 def test_a_sound_system_is_described():
-    findings = trial(completion("8080.", [TEXT], ["proxy.md"], "proxy port"))
+    findings = check(completion("8080.", [TEXT], ["proxy.md"], "proxy port"))
     assert [finding.level for finding in findings] == ["ok"] * 4
     for finding, shown in zip(findings, ["8080.", "1 chunk", "proxy.md", "proxy port"], strict=True):
         assert shown in finding.message
@@ -38,7 +38,7 @@ def test_a_sound_system_is_described():
     ],
 )
 def test_the_suggested_paths_work(read, reply):
-    [advice] = [finding.message for finding in trial(reply) if finding.level != "ok"]
+    [advice] = [finding.message for finding in check(reply) if finding.level != "ok"]
     assert "The reply has this shape:" in advice
     answer = read(reply, paths=tomllib.loads(advice.partition("Try this in [sut.paths]:")[2]))
     assert (answer.response, answer.retrieved_contexts, answer.retrieved_ids) == ("8080.", (TEXT,), ("proxy.md",))
@@ -46,7 +46,7 @@ def test_the_suggested_paths_work(read, reply):
 
 def test_a_known_server_is_recognised():
     reply = completion("8080.") | {"sources": [{"document": [TEXT], "metadata": [{"file_id": "proxy.md"}]}]}
-    assert 'preset = "open-webui"' in trial(reply)[1].message
+    assert 'preset = "open-webui"' in check(reply)[1].message
 
 
 @pytest.mark.parametrize(
@@ -66,13 +66,13 @@ def test_a_known_server_is_recognised():
     ],
 )
 def test_what_is_amiss_is_named(reply, level, message):
-    last = trial(reply)[-1]
+    last = check(reply)[-1]
     assert last.level == level
     assert message in last.message
 
 
 def test_a_reported_failure_is_not_blamed_on_the_paths():
-    [finding] = trial({"error": {"message": "index is offline"}})
+    [finding] = check({"error": {"message": "index is offline"}})
     assert finding.level == "problem"
     assert "index is offline" in finding.message
     assert "sut.paths" not in finding.message
@@ -80,7 +80,7 @@ def test_a_reported_failure_is_not_blamed_on_the_paths():
 
 def test_findings_hold_no_secret_and_no_escape(monkeypatch):
     monkeypatch.setenv("KEY", "sk-zzzzzzzzzzzz")
-    findings = trial(completion("\x1b[2J" + "x" * 68 + "sk-zzzzzzzzzzzz") | {"sk-zzzzzzzzzzzz": 1}, api_key_env="KEY")
+    findings = check(completion("\x1b[2J" + "x" * 68 + "sk-zzzzzzzzzzzz") | {"sk-zzzzzzzzzzzz": 1}, api_key_env="KEY")
     said = " ".join(finding.message for finding in findings)
     assert "sk-" not in said
     assert "\x1b" not in said

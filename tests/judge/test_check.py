@@ -42,18 +42,18 @@ def first_words_only(asked):
     asked.body["input"] = [text[:1000] for text in asked.body["input"]]
 
 
-def test_a_sound_panel_passes(server):
+def test_a_sound_judge_passes(server):
     assert complaints(*sections(server, both_wordings=True)) == []
 
 
-def test_the_embedded_panel_has_no_problem():
+def test_the_embedded_judge_has_no_problem():
     assert [
         said for said in complaints(EmbeddedJudgeSettings(), EmbeddingsSettings()) if " warning: " not in said
     ] == []
 
 
 @pytest.mark.parametrize(
-    ("fault", "start", "cure"),
+    ("fault", "start", "advice"),
     [
         (only("support", lambda a: all_verdicts(a, "supported")), "judge problem", "poor judge"),
         (only("support", lambda a: all_verdicts(a, "absent")), "judge problem", "poor judge"),
@@ -67,10 +67,10 @@ def test_the_embedded_panel_has_no_problem():
         (only("embeddings", first_words_only), "embeddings warning", "ignores the end"),
     ],
 )
-def test_each_fault_is_named_with_its_cure(server, fault, start, cure):
+def test_each_fault_is_named_with_its_cure(server, fault, start, advice):
     server.fault = fault
     said = complaints(*sections(server))
-    assert any(line.startswith(start) and cure in line for line in said), said
+    assert any(line.startswith(start) and advice in line for line in said), said
     assert all(line.startswith(start.split()[0]) for line in said)
 
 
