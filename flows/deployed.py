@@ -1,27 +1,32 @@
 """The flows that deployments run, each in a process of its own. Their docstrings are the forms in Prefect's UI."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from prefect import State, flow, get_client
 from prefect.runtime import flow_run as this_run
+from pydantic import WithJsonSchema
 
-from ragmeter.automation.locks import Turn
+from ragmeter.automation.locks import RunLock
 from ragmeter.automation.rebuilds import pin_first_baseline, read_payload, reason_to_skip
 from ragmeter.automation.states import RunState, StateName, state_of_comparisons
 from ragmeter.config.profile import load_profile
 from ragmeter.evaluation.baseline import baseline_for, prepare_baseline
 from ragmeter.evaluation.plan import plan_run
+from ragmeter.flows.deployed_run import DeployedRun, current_flow_run, name_run, notify_of_crash
 from ragmeter.flows.evaluation import compare_profiles, evaluation_graph
 from ragmeter.flows.rebuild_runs import REBUILD_FLOW, read_rebuilds
-from ragmeter.flows.states import DeployedRun, current_flow_run, name_run, tell_of_crash
+from ragmeter.flows.states import prefect_state
 from ragmeter.models.runs import Options
 from ragmeter.store.runs import monitored_since
 
-_SECONDS_BETWEEN_LOOKS = 3
+_SECONDS_BETWEEN_POLLS = 3
+
+# The minimum is for the form. A negative number that gets past it is refused by the run, as bad input.
+_SampleSize = Annotated[int, WithJsonSchema({"type": "integer", "minimum": 0})]
 
 
-@flow(name="ragmeter-monitor", persist_result=False, on_crashed=[tell_of_crash])
+@flow(name="ragmeter-monitor", persist_result=False, on_crashed=[notify_of_crash])
 def monitor(profile: str, home: str) -> State[Any]:
     """Evaluates the system, adds the run to its history, and looks for drift.
 
@@ -32,27 +37,27 @@ def monitor(profile: str, home: str) -> State[Any]:
     with DeployedRun(profile, home) as deployed:
         name, run = load_profile(Path(profile)).name, current_flow_run()
         name_run(f"monitor {this_run.scheduled_start_time:%Y-%m-%d %H:%M %Z}")
-        with Turn(deployed.store.home, "monitor", name) as turn:
+        with RunLock(deployed.store.home, "monitor", name) as lock:
             # After a pause, every missed night is due at once. One run makes up for them all.
-            if not turn.take(0 if run.auto_scheduled else -1):
-                deployed.ending = RunState(name=StateName.SKIPPED, message="Another monitored run is under way.")
+            if not lock.acquire(0 if run.auto_scheduled else -1):
+                deployed.state = RunState(name=StateName.SKIPPED, message="Another monitored run is under way.")
             elif run.auto_scheduled and monitored_since(deployed.store, name, this_run.scheduled_start_time):
-                deployed.ending = RunState(
+                deployed.state = RunState(
                     name=StateName.SKIPPED, message="A monitored run has been made since this was due."
                 )
             else:
-                deployed.end_with(evaluation_graph(profile, Options(monitor=True)))
-    return deployed.state
+                deployed.set_outcome(evaluation_graph(profile, Options(monitor=True)))
+    return prefect_state(deployed.state)
 
 
-@flow(name="ragmeter-manual", persist_result=False, on_crashed=[tell_of_crash])
+@flow(name="ragmeter-manual", persist_result=False, on_crashed=[notify_of_crash])
 def manual(
     *,
     label: str = "",
     dataset: str = "",
     metrics: list[str] = [],  # noqa: B006  (a form shows None as a second choice of type, and nothing changes these)
     categories: list[str] = [],  # noqa: B006
-    sample_size: int = 0,
+    sample_size: _SampleSize = 0,
     baseline: str = "",
     profile: str,
     home: str,
@@ -73,27 +78,27 @@ def manual(
         name_run(label)
         options = Options(
             label=label.strip() or None,
-            dataset=deployed.beside_profile(dataset),
-            metrics=_filled(metrics),
-            categories=_filled(categories),
+            dataset=deployed.resolve_path(dataset),
+            metrics=_non_blank(metrics),
+            categories=_non_blank(categories),
             sample=sample_size or None,
         )
         if baseline := baseline.strip():
             plan = plan_run(load_profile(Path(profile)), options)
             name = prepare_baseline(deployed.file_or_name(baseline), plan, deployed.store, judge_again=True)
             options = options.model_copy(update={"baseline": name})
-        deployed.end_with(evaluation_graph(profile, options))
-    return deployed.state
+        deployed.set_outcome(evaluation_graph(profile, options))
+    return prefect_state(deployed.state)
 
 
-@flow(name="ragmeter-comparison", persist_result=False, on_crashed=[tell_of_crash])
+@flow(name="ragmeter-comparison", persist_result=False, on_crashed=[notify_of_crash])
 def comparison(
     *,
     candidates: list[str],
     metric: str = "",
     policy: Literal["as in the profile", "improve", "no-regression"] = "as in the profile",
     dataset: str = "",
-    sample_size: int = 0,
+    sample_size: _SampleSize = 0,
     profile: str,
     home: str,
 ) -> State[Any]:
@@ -109,17 +114,17 @@ def comparison(
         home: The absolute path of the folder that keeps the results.
     """
     with DeployedRun(profile, home) as deployed:
-        others = [str(deployed.beside_profile(candidate)) for candidate in _filled(candidates)]
+        others = [str(deployed.resolve_path(candidate)) for candidate in _non_blank(candidates)]
         name_run(" vs ".join(Path(path).stem for path in (profile, *others)))
         rule = {"metric": metric.strip(), "policy": "" if policy == "as in the profile" else policy}
-        options = Options(dataset=deployed.beside_profile(dataset), sample=sample_size or None)
+        options = Options(dataset=deployed.resolve_path(dataset), sample=sample_size or None)
         # The function and not the flow, so that the verdicts are on this run's page.
         found = compare_profiles.fn([profile, *others], options, {key: value for key, value in rule.items() if value})
-        deployed.ending = state_of_comparisons(found)
-    return deployed.state
+        deployed.state = state_of_comparisons(found)
+    return prefect_state(deployed.state)
 
 
-@flow(name=REBUILD_FLOW, persist_result=False, on_crashed=[tell_of_crash])
+@flow(name=REBUILD_FLOW, persist_result=False, on_crashed=[notify_of_crash])
 def index_rebuild(
     *, payload: str = "{}", event_id: str = "", occurred: str = "", profile: str, home: str
 ) -> State[Any]:
@@ -137,41 +142,42 @@ def index_rebuild(
         deployed.index_version = options.index_version
         name_run(f"index {options.index_version or 'with no version'}")
         settings = load_profile(Path(profile))
-        with Turn(store.home, "rebuild", settings.name) as turn:
-            if skipped := _wait_for(turn):
-                deployed.ending = skipped
+        with RunLock(store.home, "rebuild", settings.name) as lock:
+            if skipped := _wait_for(lock):
+                deployed.state = skipped
             else:
                 plan = plan_run(settings, options)
                 if pinned := baseline_for(settings, options, store):
                     name = prepare_baseline(pinned, plan, store, judge_again=True)
                     options = options.model_copy(update={"baseline": name})
                 outcome = evaluation_graph(profile, options)
-                deployed.end_with(outcome)
+                deployed.set_outcome(outcome)
                 if not pinned:
-                    deployed.ending = _first_ending(deployed.ending, pin_first_baseline(outcome.run, store))
-    return deployed.state
+                    deployed.state = _state_without_baseline(deployed.state, pin_first_baseline(outcome.run, store))
+    return prefect_state(deployed.state)
 
 
-def _wait_for(turn: Turn) -> RunState | None:
-    """Waits until the turn is this run's, or until there is a reason not to evaluate."""
+def _wait_for(lock: RunLock) -> RunState | None:
+    """Waits until this run holds the lock, or until there is a reason to skip it, which is returned."""
     run, seconds = current_flow_run(), 0
     with get_client(sync_client=True) as client:
         while True:
-            taken, seconds = turn.take(seconds), _SECONDS_BETWEEN_LOOKS
+            acquired, seconds = lock.acquire(seconds), _SECONDS_BETWEEN_POLLS
             skipped = run.deployment_id and reason_to_skip(run.id, read_rebuilds(client, run.deployment_id))
-            if skipped or taken:
+            if skipped or acquired:
                 return skipped or None
 
 
-def _first_ending(ending: RunState, pinned: bool) -> RunState:
+def _state_without_baseline(state: RunState, pinned: bool) -> RunState:
+    """The state of a rebuild that had no baseline to compare with. `pinned` says whether it became the baseline."""
     if pinned:
-        message = f"There was no baseline, so this run is now pinned as that. {ending.message}"
-        return ending.model_copy(update={"name": StateName.BASELINE_SET, "message": message})
-    if ending.name == StateName.COULD_NOT_MEASURE:
-        return ending
+        message = f"There was no baseline, so this run is now pinned as that. {state.message}"
+        return state.model_copy(update={"name": StateName.BASELINE_SET, "message": message})
+    if state.name == StateName.COULD_NOT_MEASURE:
+        return state
     message = "The run began with no baseline and did not become one, so it was not gated. Send the event again."
-    return ending.model_copy(update={"name": StateName.COULD_NOT_MEASURE, "message": message})
+    return state.model_copy(update={"name": StateName.COULD_NOT_MEASURE, "message": message})
 
 
-def _filled(entries: list[str]) -> tuple[str, ...]:
+def _non_blank(entries: list[str]) -> tuple[str, ...]:
     return tuple(entry.strip() for entry in entries if entry.strip())

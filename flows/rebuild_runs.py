@@ -13,6 +13,7 @@ from ragmeter.automation.states import StateName
 
 REBUILD_FLOW = "ragmeter-index-rebuild"
 RUN_LABEL = "ragmeter.run-id"
+STOPPED_LABEL = "ragmeter.stopped-by-serve"
 
 
 def read_rebuilds(client: SyncPrefectClient, deployment_id: UUID) -> list[Rebuild]:
@@ -36,7 +37,8 @@ def _rebuild(run: FlowRun) -> Rebuild:
         message=(state and state.message) or "",
         run_id=str(run_id) if run_id else None,
         ended=ended,
-        in_vain=bool(state and ended and not state.is_completed() and state.name != StateName.SUPERSEDED),
+        failed=bool(state and ended and not state.is_completed() and state.name != StateName.SUPERSEDED),
+        stopped_by_serve=run.state_name == "Cancelled" and STOPPED_LABEL in run.labels,
     )
 
 

@@ -1,4 +1,4 @@
-"""Tells the profile's `[notify]` of alarms, failed gates and failed runs. Nothing here fails a run."""
+"""Sends alarms, failed gates and failed runs to the receivers in `[notify]`. Nothing here fails a run."""
 
 import asyncio
 import os
@@ -11,11 +11,12 @@ from prefect.context import FlowRunContext
 from prefect.settings import PREFECT_API_URL, temporary_settings
 from prefect.utilities.urls import url_for
 
-from ragmeter.automation.notices import News, Notice, Receiver, news_of, post_to_webhook, tell
+from ragmeter.automation.notices import Alerts, Receiver, alerts_of, post_to_webhook, send_notices
 from ragmeter.config.profile import Profile
 from ragmeter.config.sections import NotifySettings
 from ragmeter.errors import CannotMeasure
 from ragmeter.models.runs import Outcome
+from ragmeter.store.notices import Notice
 from ragmeter.store.store import Store
 from ragmeter.tasks.evaluation import stage
 
@@ -23,11 +24,11 @@ from ragmeter.tasks.evaluation import stage
 @stage("notify")
 def notify(profile: Profile, home: Path, outcome: Outcome) -> Outcome:
     assert profile.notify is not None
-    return outcome.with_notices(*send(Store(home), profile.name, profile.notify, news_of(outcome)))
+    return outcome.with_notices(*send(Store(home), profile.name, profile.notify, alerts_of(outcome)))
 
 
-def send(store: Store, profile: str, settings: NotifySettings, news: News, url: str | None = None) -> list[str]:
-    """Returns a sentence for each receiver that could not be told."""
+def send(store: Store, profile: str, settings: NotifySettings, alerts: Alerts, url: str | None = None) -> list[str]:
+    """Returns a sentence for each receiver that could not be notified."""
     receivers: dict[str, Receiver] = {}
     if settings.webhook or settings.webhook_env:
         receivers["webhook"] = partial(post_to_webhook, settings)
@@ -36,7 +37,7 @@ def send(store: Store, profile: str, settings: NotifySettings, news: News, url: 
     # A temporary server has no page to link to.
     if url is None and (context := FlowRunContext.get()) and context.flow_run and os.environ.get("PREFECT_API_URL"):
         url = url_for(context.flow_run)
-    return tell(store, profile, news, receivers, url)
+    return send_notices(store, profile, alerts, receivers, url)
 
 
 def _send_through_block(slug: str, notice: Notice) -> None:

@@ -31,7 +31,7 @@ def test_a_comparison_ends_by_its_verdict(prefect_state, write_profile):
     assert "(new): shelve" in state.message
 
 
-def test_a_run_that_could_not_measure_fails_and_tells_a_block_once(prefect_state, write_profile, ragmeter):
+def test_a_run_that_could_not_measure_fails_and_notifies_a_block_once(prefect_state, write_profile, ragmeter):
     with Server(lambda _: {}) as hook:
         CustomWebhookNotificationBlock(name="team", url=hook.url, json_data={"said": "{{body}}"}).save("team")
         with Shop() as shop:
@@ -46,7 +46,7 @@ def test_a_run_that_could_not_measure_fails_and_tells_a_block_once(prefect_state
     assert "No baseline is pinned" in ragmeter("show", "baseline").err
 
 
-def test_bad_input_in_a_form_fails_with_its_cure_though_the_block_is_missing(prefect_state, write_profile, capsys):
+def test_bad_input_in_a_form_fails_with_advice_though_the_block_is_missing(prefect_state, write_profile, capsys):
     with Shop() as shop:
         profile = write_profile(golden(3), shop, more='[notify]\nblock = "slack-webhook/nobody"')
         state = prefect_state(deployed.manual, profile, categories=["tool"])

@@ -49,7 +49,7 @@ webhook_env = "HOOK_URL"
 """
 
 
-class Patient(httpx.Client):
+class RetryingClient(httpx.Client):
     def send(self, request, **options):
         """Prefect answers 503 while SQLite is busy, and its own client asks again too."""
         send = super().send
@@ -62,7 +62,9 @@ class Site:
     def __init__(self, folder, stack):
         self.folder, self.home, self.port = folder, folder / ".ragmeter", free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        self.api = stack.enter_context(Patient(base_url=f"{self.url}/api", auth=tuple(AUTH.split(":")), timeout=60))
+        self.api = stack.enter_context(
+            RetryingClient(base_url=f"{self.url}/api", auth=tuple(AUTH.split(":")), timeout=60)
+        )
         self.held, self.go = threading.Event(), threading.Event()
         self.good, self.bad = Shop(), Shop()
         self.good.misses, self.bad.misses = (1,), range(ROWS)
@@ -163,7 +165,7 @@ def now():
     return datetime.now(UTC)
 
 
-def test_it_says_what_it_serves_behind_a_password_and_keeps_the_ui_at_home(site, ragmeter):
+def test_it_says_what_it_serves_behind_a_password_and_confines_the_ui_to_its_own_host(site, ragmeter):
     assert f"Prefect's UI is at {site.url}" in site.log
     assert site.deployment("manual")["parameters"] == {"profile": str(site.profile), "home": str(site.home)}
     assert "ragmeter-index-rebuild/often" in site.log
@@ -230,6 +232,8 @@ def test_a_run_takes_the_parameters_of_the_form(site, ragmeter):
     fields = deployment["parameter_openapi_schema"]["properties"]
     assert all(field["description"] and field["type"] for field in fields.values())
     assert "faithfulness" in fields["metrics"]["items"]["enum"]
+    assert (fields["sample_size"]["title"], fields["sample_size"]["minimum"]) == ("Sample size", 0)
+    assert "tools" in fields["categories"]["description"]
     create = f"/deployments/{deployment['id']}/create_flow_run"
     assert site.api.post(create, json={"parameters": {"sample_size": "many"}}).status_code == 409
     assert site.api.post(create, json={"parameters": {"home": "/elsewhere"}}).status_code == 409
@@ -288,6 +292,20 @@ def test_after_kill_9_nothing_lives_on_and_the_next_start_finishes_the_work(site
     assert states == ["Completed", *["Skipped"] * (len(past) - 1)]
     unserved = ragmeter("trigger", "--profile", site.folder / "often.toml", "--index-version", "v1")
     assert (unserved.code, "paused" in unserved.err) == (4, True)
+
+
+def test_a_rebuild_that_a_stop_cancels_is_run_by_the_next_start(site, ragmeter):
+    site.held.clear()
+    site.go.clear()
+    trigger = ("trigger", "--profile", site.profile, "--index-version", "slow-too", "--json")
+    event = ragmeter(*trigger).json["event_id"]
+    assert site.held.wait(120)
+    site.process.terminate()
+    assert site.process.wait(90) == 0
+
+    site.go.set()
+    site.start("bot.toml")
+    assert [site.ended(run["id"])["state_name"] for run in site.runs_for(event)] == ["Cancelled", "GatePassed"]
 
 
 def test_it_stops_cleanly_and_has_kept_no_secret(site):

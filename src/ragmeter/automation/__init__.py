@@ -1,1 +1,1 @@
-"""What starts scheduled and event-driven runs, how they end, and who is notified."""
+"""What starts scheduled and event-driven runs, their final states, and notifications."""

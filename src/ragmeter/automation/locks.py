@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Self
 
 from filelock import FileLock, Timeout
 
@@ -11,19 +12,19 @@ from ragmeter.utils.files import write_whole, writing
 from ragmeter.utils.text import digest
 
 
-class Turn:
-    """The right to run one kind of flow for one profile."""
+class RunLock:
+    """Lets one run of a kind go on at a time for a profile. Entering does not acquire it, but leaving releases it."""
 
     def __init__(self, home: Path, kind: str, profile: str) -> None:
         self._lock = FileLock(home / "turns" / f"{kind}-{digest(profile)}.lock")
 
-    def take(self, seconds: float) -> bool:
-        """Waits that long for it, or without end if that is negative."""
+    def acquire(self, seconds: float) -> bool:
+        """Returns whether it was acquired within that time. A negative time means no limit."""
         with writing(Path(self._lock.lock_file)), suppress(Timeout):
             self._lock.acquire(seconds, poll_interval=0.2)
         return self._lock.is_locked
 
-    def __enter__(self) -> "Turn":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -31,10 +32,10 @@ class Turn:
 
 
 @contextmanager
-def serving(home: Path) -> Iterator[None]:
+def serve_lock(home: Path) -> Iterator[None]:
     """Claims a home folder for one `serve`."""
     lock = FileLock(home / "serve.lock")
-    with writing(_address(home)):
+    with writing(_url_file(home)):
         try:
             lock.acquire(timeout=2)  # `trigger` may hold it for a moment, to see if it is free
         except Timeout:
@@ -42,21 +43,21 @@ def serving(home: Path) -> Iterator[None]:
                 f"Another `ragmeter serve` is using {home}. Stop it and give all profiles to one, "
                 "or set another RAGMETER_HOME."
             ) from None
-        _address(home).unlink(missing_ok=True)
+        _url_file(home).unlink(missing_ok=True)
     try:
         yield
     finally:
         lock.release()
 
 
-def announce(home: Path, api_url: str) -> None:
-    write_whole(_address(home), api_url.encode())
+def write_api_url(home: Path, api_url: str) -> None:
+    write_whole(_url_file(home), api_url.encode())
 
 
-def served_api(home: Path) -> str | None:
-    """The API of the `serve` that runs on this home. After its end, anything may be listening at the old address."""
+def read_api_url(home: Path) -> str | None:
+    """That of the `serve` on this home, or None once it has ended, since anything may then listen at its address."""
     try:
-        url = _address(home).read_text(encoding="utf-8")
+        url = _url_file(home).read_text(encoding="utf-8")
         with FileLock(home / "serve.lock", timeout=0):
             return None
     except Timeout:
@@ -65,5 +66,5 @@ def served_api(home: Path) -> str | None:
         return None
 
 
-def _address(home: Path) -> Path:
+def _url_file(home: Path) -> Path:
     return home / "serve.url"

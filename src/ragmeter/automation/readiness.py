@@ -1,4 +1,4 @@
-"""Finds out, before anything is served, what would otherwise fail at two in the morning."""
+"""Checks profiles before they are served, so that a mistake shows at once and not in a scheduled run."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,16 +19,16 @@ _NOT_IN_PREFECT_NAMES = "/%&><"
 
 
 @dataclass(frozen=True)
-class Served:
+class ServedProfile:
     path: Path
     profile: Profile
     categories: tuple[str, ...]
     warning: str | None
 
 
-def check_profiles(paths: Sequence[Path]) -> list[Served]:
+def check_profiles(paths: Sequence[Path]) -> list[ServedProfile]:
     """The system and the judge are not contacted: one that is down now may be up when it is needed."""
-    served: dict[str, Served] = {}
+    served: dict[str, ServedProfile] = {}
     # Links are not followed, since a mounted configuration is updated by moving one.
     for path in dict.fromkeys(path.absolute() for path in paths):
         profile = load_profile(path)
@@ -40,12 +40,12 @@ def check_profiles(paths: Sequence[Path]) -> list[Served]:
             raise InputError(f"{other.path} and {path} are both named `{profile.name}`. Change `name` in one.")
         plan = plan_run(profile, Options())
         categories = tuple(sorted({case.category for case in plan.dataset.cases if case.category}))
-        served[profile.name] = Served(path, profile, categories, _check(path, plan))
+        served[profile.name] = ServedProfile(path, profile, categories, _check(path, plan))
     return list(served.values())
 
 
 def _check(path: Path, plan: Plan) -> str | None:
-    """Raises for what is wrong, and returns a warning for what only some runs will trip on."""
+    """Raises for what is wrong, and returns a warning for what will fail only some runs."""
     profile = plan.profile
     require_gate_metrics(plan)
     for section in (profile.judge, profile.embeddings, profile.index):

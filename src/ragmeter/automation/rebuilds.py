@@ -51,20 +51,21 @@ class Rebuild:
     message: str
     run_id: str | None
     ended: bool
-    in_vain: bool  # it failed, crashed or was cancelled
+    failed: bool  # also if it crashed or was cancelled, but not if it was superseded
+    stopped_by_serve: bool = False  # it was cancelled because `serve` was stopped
 
 
 def newest(rebuilds: Iterable[Rebuild]) -> Rebuild | None:
-    """The run that answers for the event with the latest `occurred`."""
+    """The run that counts for the event with the latest `occurred`."""
     events = _by_event(rebuilds).values()
-    # A repeat does not make an event newer, whatever time it bears.
+    # A repeat does not make an event newer, whatever its `occurred`.
     latest = max(events, key=lambda runs: (runs[0].occurred, runs[0].created), default=None)
-    return _answering(latest) if latest else None
+    return _run_that_counts(latest) if latest else None
 
 
 def run_for(event_id: str, rebuilds: Iterable[Rebuild]) -> Rebuild | None:
     runs = _by_event(rebuilds).get(event_id)
-    return _answering(runs) if runs else None
+    return _run_that_counts(runs) if runs else None
 
 
 def reason_to_skip(own: UUID, rebuilds: list[Rebuild]) -> RunState | None:
@@ -91,10 +92,10 @@ def _by_event(rebuilds: Iterable[Rebuild]) -> dict[str, list[Rebuild]]:
     return events
 
 
-def _answering(runs: list[Rebuild]) -> Rebuild:
-    """An event's first run, unless that was in vain and the event came again."""
+def _run_that_counts(runs: list[Rebuild]) -> Rebuild:
+    """An event's first run, unless that failed and the event came again."""
     tried = [run for run in runs if run.state != StateName.SKIPPED] or runs
-    return next((run for run in tried if not run.in_vain), tried[-1])
+    return next((run for run in tried if not run.failed), tried[-1])
 
 
 def pin_first_baseline(run: Run, store: Store) -> bool:

@@ -1,4 +1,4 @@
-"""How a flow run ended, in one word for the list of runs and one message. Other programs read the words."""
+"""The final state of a flow run: a name for Prefect's list of runs, and a message. Other programs read the names."""
 
 from enum import StrEnum
 
@@ -57,11 +57,11 @@ def rebuild_exit_code(state_name: str) -> Exit:
 
 
 def state_of(outcome: Outcome) -> RunState:
-    word, message = _word_and_message(outcome)
-    return RunState(name=word, message=message, run_id=outcome.run.run_id)
+    name, message = _name_and_message(outcome)
+    return RunState(name=name, message=message, run_id=outcome.run.run_id)
 
 
-def _word_and_message(outcome: Outcome) -> tuple[StateName, str]:
+def _name_and_message(outcome: Outcome) -> tuple[StateName, str]:
     summary, drift, comparison = outcome.run.summary, outcome.drift, outcome.comparison
     assert summary is not None  # a run that is not complete raises, and has no outcome
     gated = outcome.run.provenance.options.baseline is not None
@@ -102,5 +102,5 @@ def state_of_error(error: Exception) -> RunState:
         return RunState(
             name=StateName.CRASHED, message=f"The run ended with {type(error).__name__}. Its log has the details."
         )
-    word = StateName.BAD_INPUT if isinstance(error, InputError) else StateName.COULD_NOT_MEASURE
-    return RunState(name=word, message=str(error))
+    name = StateName.BAD_INPUT if isinstance(error, InputError) else StateName.COULD_NOT_MEASURE
+    return RunState(name=name, message=str(error))

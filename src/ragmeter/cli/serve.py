@@ -1,4 +1,4 @@
-"""The commands that run unattended: serve and trigger."""
+"""The commands for scheduled and event-driven runs: serve and trigger."""
 
 import json
 import math
@@ -17,7 +17,7 @@ from ragmeter.utils.files import home
 if TYPE_CHECKING:
     from pydantic import JsonValue
 
-    from ragmeter.automation.readiness import Served
+    from ragmeter.automation.readiness import ServedProfile
 
 _HOST, _PORT = "127.0.0.1", 4200
 
@@ -30,7 +30,7 @@ def serve(
 ) -> None:
     """Serve profiles: a nightly run, forms in Prefect's UI, and a gate for each index rebuild."""
     from ragmeter.automation.readiness import check_profiles
-    from ragmeter.server.own_server import check_address
+    from ragmeter.server.address import check_address
 
     profiles = check_profiles([*profile, *(more or ())])
     address = None
@@ -49,7 +49,7 @@ def serve(
     say("Stopped.", stderr=True)
 
 
-def _print_served(profiles: "list[Served]", url: str) -> None:
+def _print_served(profiles: "list[ServedProfile]", url: str) -> None:
     from ragmeter.automation.rebuilds import EVENT, resource_id
     from ragmeter.flows.deployed import comparison, index_rebuild, manual, monitor
 
@@ -71,7 +71,7 @@ def _print_served(profiles: "list[Served]", url: str) -> None:
 
 def trigger(
     profile: ProfileFile,
-    index_version: Annotated[str, typer.Option(help="The version of the new index. Give each build its own.")],
+    index_version: Annotated[str, typer.Option(help="The version of the new index. Give each build its local.")],
     fact: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="Such as document_count=1200. Repeatable.")
     ] = None,
@@ -81,44 +81,44 @@ def trigger(
     as_json: AsJson = False,
 ) -> None:
     """Announce that an index was rebuilt. With --wait: 0 ship, 1 shelve, 3 inconclusive or superseded."""
-    from ragmeter.automation.locks import served_api
+    from ragmeter.automation.locks import read_api_url
     from ragmeter.config.profile import load_profile
 
     settings, payload = load_profile(profile), _payload(index_version, fact)
     if timeout is not None and not wait:
         raise InputError("--timeout limits the wait for a verdict. Add --wait.")
-    own = None if os.environ.get("PREFECT_API_URL") else served_api(home())
-    if not (api := own or os.environ.get("PREFECT_API_URL")):
+    local = None if os.environ.get("PREFECT_API_URL") else read_api_url(home())
+    if not (api := local or os.environ.get("PREFECT_API_URL")):
         raise CannotMeasure(
-            f"There is no server to tell: PREFECT_API_URL is not set, and nothing serves {home()}. "
+            f"There is no server to send the event to: PREFECT_API_URL is not set, and nothing serves {home()}. "
             "Start `ragmeter serve`, or set PREFECT_API_URL to its address, like http://HOST:4200/api."
         )
     from prefect import get_client
     from prefect.utilities.urls import url_for
 
     from ragmeter.automation.states import VERDICT_STATES, rebuild_exit_code
-    from ragmeter.server.connection import lasting_server
-    from ragmeter.server.trigger import announce_rebuild, wait_for_end
+    from ragmeter.server.connection import connect
+    from ragmeter.server.trigger import send_rebuild_event, wait_for_end
 
-    with lasting_server(api, own=bool(own)), get_client(sync_client=True) as client:
-        announced = announce_rebuild(client, settings, payload, again=again)
-        rebuild = announced.rebuild
+    with connect(api, started_by_serve=bool(local)), get_client(sync_client=True) as client:
+        sent = send_rebuild_event(client, settings, payload, again=again)
+        rebuild = sent.rebuild
         url = url_for("flow-run", obj_id=rebuild.flow_run_id)
-        how = "was announced before, so nothing new starts" if announced.repeated else "has a run"
+        how = "was announced before, so nothing new starts" if sent.repeated else "has a run"
         say(f"Index {index_version} {how}: {url}", stderr=as_json)
         if wait:
-            rebuild = wait_for_end(client, announced, timeout)
+            rebuild = wait_for_end(client, sent, timeout)
     code = rebuild_exit_code(rebuild.state) if wait else Exit.FINE
     if as_json:
         print_json(
             {
                 "index_version": index_version,
                 "event_id": rebuild.event_id,
-                "repeated": announced.repeated,
+                "repeated": sent.repeated,
                 "flow_run_id": rebuild.flow_run_id,
                 "url": url,
                 "state": rebuild.state,
-                "verdict": {str(word): verdict for verdict, word in VERDICT_STATES.items()}.get(rebuild.state),
+                "verdict": {str(name): verdict for verdict, name in VERDICT_STATES.items()}.get(rebuild.state),
                 "message": rebuild.message,
                 "run_id": rebuild.run_id,
             }

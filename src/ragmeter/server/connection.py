@@ -3,9 +3,6 @@
 import atexit
 import os
 import secrets
-import subprocess
-import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -15,47 +12,9 @@ from urllib.parse import urlsplit
 import httpx
 
 from ragmeter.errors import CannotMeasure
-from ragmeter.server.own_server import auth_string
+from ragmeter.server.address import Address, auth_string
+from ragmeter.server.process import ServerProcess
 from ragmeter.utils.text import shorten
-
-_START_TIMEOUT = 180
-
-
-class _TemporaryServer:
-    def __init__(self) -> None:
-        # Other users of the machine can reach loopback too, and summaries hold what the judge found.
-        self.auth = f"ragmeter:{secrets.token_urlsafe()}"
-        own = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115  (it lives as long as the server)
-        self._process = subprocess.Popen(
-            # -P keeps the working directory, with the user's own modules, off the path.
-            [sys.executable, "-P", "-m", "ragmeter.server.server_process"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            env=own | {"PREFECT_SERVER_API_AUTH_STRING": self.auth},
-            start_new_session=True,  # Ctrl-C must leave it up while the flow reports its end
-        )
-        # Registered before Prefect's own handlers, so that it runs after they have sent their last events.
-        atexit.register(self._process.communicate)
-        assert self._process.stdout is not None
-        self.url = f"http://127.0.0.1:{self._process.stdout.readline().decode().strip()}/api"
-
-    def wait_until_ready(self) -> None:
-        try:
-            httpx.get(f"{self.url}/health", timeout=_START_TIMEOUT, trust_env=False).raise_for_status()
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            self._log.seek(0)
-            said = self._log.read().decode(errors="replace").strip().rpartition("\n")[2] or str(error)
-            raise CannotMeasure(
-                f"The temporary Prefect server did not start: {shorten(said)}. "
-                "Check the free disk space, or set PREFECT_API_URL to a running server."
-            ) from None
-
-
-@cache
-def _temporary_server() -> _TemporaryServer:
-    return _TemporaryServer()
 
 
 def warm_up() -> None:
@@ -81,23 +40,25 @@ def prefect_server() -> Iterator[None]:
         return
     server = _temporary_server()
     _bypass_proxies()
-    with temporary_settings({PREFECT_API_URL: server.url, PREFECT_API_AUTH_STRING: server.auth, PREFECT_API_KEY: None}):
-        server.wait_until_ready()
+    server.wait_until_ready()
+    with temporary_settings(
+        {PREFECT_API_URL: server.api_url, PREFECT_API_AUTH_STRING: server.auth, PREFECT_API_KEY: None}
+    ):
         yield
 
 
 @contextmanager
-def lasting_server(url: str, *, own: bool) -> Iterator[None]:
-    """Clients inside talk to this API, which is the user's server or, if `own`, the one that `serve` started."""
+def connect(url: str, *, started_by_serve: bool) -> Iterator[None]:
+    """Clients inside talk to this API, which is the user's server or the one that `serve` started."""
     from prefect import settings
 
-    chosen: dict[Any, object] = {settings.PREFECT_API_URL: url}
-    if own:
+    overrides: dict[Any, object] = {settings.PREFECT_API_URL: url}
+    if started_by_serve:
         _bypass_proxies(urlsplit(url).hostname or "")
-        chosen |= {settings.PREFECT_API_AUTH_STRING: auth_string(), settings.PREFECT_API_KEY: None}
+        overrides |= {settings.PREFECT_API_AUTH_STRING: auth_string(), settings.PREFECT_API_KEY: None}
     if url.rstrip("/").endswith("/api") and not os.environ.get("PREFECT_UI_URL"):
-        chosen[settings.PREFECT_UI_URL] = url.rstrip("/").removesuffix("/api")
-    with settings.temporary_settings(chosen):
+        overrides[settings.PREFECT_UI_URL] = url.rstrip("/").removesuffix("/api")
+    with settings.temporary_settings(overrides):
         _require_server(url, "Start it, or fix PREFECT_API_URL (it ends in /api)")
         try:
             yield
@@ -107,13 +68,22 @@ def lasting_server(url: str, *, own: bool) -> Iterator[None]:
             ) from None
 
 
+@cache
+def _temporary_server() -> ServerProcess:
+    # Other users of the machine can reach loopback too, and summaries hold what the judge found.
+    server = ServerProcess(Address("127.0.0.1", 0), auth=f"ragmeter:{secrets.token_urlsafe()}")
+    # Registered before Prefect's own handlers, so that it runs after they have sent their last events.
+    atexit.register(server.stop)
+    return server
+
+
 def _bypass_proxies(host: str = "127.0.0.1") -> None:
     exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""
     if exempt != "*" and host not in exempt.split(","):
         os.environ["no_proxy"] = f"{exempt},{host}".lstrip(",")
 
 
-def _require_server(url: str, cure: str) -> None:
+def _require_server(url: str, advice: str) -> None:
     from prefect import get_client
 
     try:
@@ -121,8 +91,8 @@ def _require_server(url: str, cure: str) -> None:
             client.hello().raise_for_status()
     except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
         if (cause := _cause(error)) in ("HTTP 401", "HTTP 403"):
-            cure = "Set PREFECT_API_AUTH_STRING or PREFECT_API_KEY"
-        raise CannotMeasure(f"Cannot use the Prefect server at {url} ({cause}). {cure}.") from None
+            advice = "Set PREFECT_API_AUTH_STRING or PREFECT_API_KEY"
+        raise CannotMeasure(f"Cannot use the Prefect server at {url} ({cause}). {advice}.") from None
 
 
 def _cause(error: Exception) -> str:

@@ -3,15 +3,18 @@
 import glob
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 from prefect import Flow
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.actions import DeploymentUpdate
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.deployments.runner import RunnerDeployment
 from prefect.events import DeploymentEventTrigger
 from prefect.types.entrypoint import EntrypointType
 from prefect.utilities.annotations import freeze
 
-from ragmeter.automation.readiness import Served
+from ragmeter.automation.readiness import ServedProfile
 from ragmeter.automation.rebuilds import EVENT, resource_id
 from ragmeter.errors import InputError
 from ragmeter.flows.deployed import comparison, index_rebuild, manual, monitor
@@ -19,7 +22,7 @@ from ragmeter.metrics.catalog import KNOWN_NAMES
 from ragmeter.utils.text import shorten
 
 # Each is rendered as plain text. A bare template would be parsed as JSON, and the payload's keys then obeyed.
-EVENT_PARAMETERS = {
+_EVENT_PARAMETERS = {
     name: {"__prefect_kind": "jinja", "template": template}
     for name, template in {
         "payload": "{{ event.payload | tojson }}",
@@ -29,9 +32,9 @@ EVENT_PARAMETERS = {
 }
 
 
-def deployments_of(served: Served, home: Path) -> list[RunnerDeployment]:
+def deployments_of(served: ServedProfile, home: Path) -> list[RunnerDeployment]:
     def deployment(flow: Flow[..., Any], **more: Any) -> RunnerDeployment:
-        made = RunnerDeployment.from_flow(
+        return RunnerDeployment.from_flow(
             flow,
             name=served.profile.name,
             description=(flow.description or "").partition("\n")[0],
@@ -40,15 +43,12 @@ def deployments_of(served: Served, home: Path) -> list[RunnerDeployment]:
             tags=[served.profile.name],  # the list of runs shows tags, but no deployments
             **more,
         )
-        # Prefect has no public way to offer choices that are not in a flow's signature.
-        _fit_form(made._parameter_openapi_schema.properties, served)
-        return made
 
     rebuilt = DeploymentEventTrigger(
         name=f"{served.profile.name}: {EVENT}",
         expect={EVENT},
         match={"prefect.resource.id": glob.escape(resource_id(served.profile.index_name))},  # Prefect matches patterns
-        parameters=EVENT_PARAMETERS,
+        parameters=_EVENT_PARAMETERS,
     )
     return [
         deployment(monitor, schedules=_schedules(served)),
@@ -58,20 +58,22 @@ def deployments_of(served: Served, home: Path) -> list[RunnerDeployment]:
     ]
 
 
-def _fit_form(fields: dict[str, Any], served: Served) -> None:
+def complete_form(client: SyncPrefectClient, deployment_id: UUID, served: ServedProfile) -> None:
+    """Adds to a registered deployment's form what a flow's signature cannot say: titles, and the profile's choices."""
+    schema = client.read_deployment(deployment_id).parameter_openapi_schema or {}
+    fields = schema["properties"]
     for name, field in fields.items():
         field["title"] = name.replace("_", " ").capitalize()
-    if "sample_size" in fields:
-        fields["sample_size"]["minimum"] = 0
     if "metrics" in fields:
         profile = served.profile
         fields["metrics"]["items"]["enum"] = list(dict.fromkeys([*profile.metrics, *profile.custom, *KNOWN_NAMES]))
-    # Named and not offered, since another golden set has others.
+    # In the description and not as choices, since the form may name another golden set.
     if "categories" in fields and served.categories:
         fields["categories"]["description"] += f" The profile's golden set has: {shorten(', '.join(served.categories))}"
+    client.update_deployment(deployment_id, DeploymentUpdate(parameter_openapi_schema=schema))
 
 
-def _schedules(served: Served) -> list[CronSchedule]:
+def _schedules(served: ServedProfile) -> list[CronSchedule]:
     settings = served.profile.schedule
     try:
         return [CronSchedule(cron=settings.cron, timezone=settings.timezone)] if settings.cron else []

@@ -1,11 +1,10 @@
-"""Serves profiles until it is told to stop, after putting right what its last end left behind."""
+"""Runs the deployments of profiles until it is stopped. First it recovers the runs that the last stop cut off."""
 
 import asyncio
 import os
 import signal
-import subprocess
 from collections.abc import Callable, Collection, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from uuid import UUID
@@ -17,40 +16,62 @@ from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
 from prefect.client.schemas.objects import FlowRun
 from prefect.client.schemas.sorting import FlowRunSort
 from prefect.deployments.runner import DeploymentApplyError, RunnerDeployment
+from prefect.exceptions import ObjectNotFound
 from prefect.runner import Runner
 from prefect.settings import get_current_settings
 from prefect.states import Cancelled, Crashed, Scheduled
 
-from ragmeter.automation.locks import announce, serving
-from ragmeter.automation.readiness import Served
+from ragmeter.automation.locks import serve_lock, write_api_url
+from ragmeter.automation.readiness import ServedProfile
 from ragmeter.automation.rebuilds import newest
 from ragmeter.automation.states import RunState, StateName
 from ragmeter.errors import CannotMeasure
-from ragmeter.flows.rebuild_runs import REBUILD_FLOW, read_rebuilds
-from ragmeter.flows.states import SERVE_PID, prefect_state, tell_of_crash
-from ragmeter.server.connection import lasting_server
-from ragmeter.server.deployments import deployments_of
-from ragmeter.server.own_server import Address, own_server
+from ragmeter.flows.deployed_run import SERVE_PID, notify_of_crash
+from ragmeter.flows.rebuild_runs import REBUILD_FLOW, STOPPED_LABEL, read_rebuilds
+from ragmeter.flows.states import prefect_state
+from ragmeter.server.address import Address, auth_string
+from ragmeter.server.connection import connect
+from ragmeter.server.deployments import complete_form, deployments_of
+from ragmeter.server.process import LOG_FILE, ServerProcess
 from ragmeter.utils.text import shorten
 
 _SECONDS_BETWEEN_POLLS = 2
+_SERVER_FOLDER = "prefect"
+
+
+class _Runner(Runner):
+    """Labels the rebuilds that a stop cancels, so that the next start can tell them from those a person cancelled."""
+
+    rebuild_deployments: Sequence[UUID] = ()
+
+    async def cancel_all(self) -> None:
+        await asyncio.to_thread(self._label_active_rebuilds)
+        await super().cancel_all()
+
+    def _label_active_rebuilds(self) -> None:
+        with suppress(httpx.HTTPError, ObjectNotFound), get_client(sync_client=True) as client:
+            for run in _runs(client, self.rebuild_deployments, "PENDING", "RUNNING"):
+                client.update_flow_run_labels(run.id, {STOPPED_LABEL: True})
 
 
 def serve_profiles(
-    profiles: Sequence[Served], home: Path, address: Address | None, ready: Callable[[str], None]
+    profiles: Sequence[ServedProfile], home: Path, address: Address | None, ready: Callable[[str], None]
 ) -> None:
     """With no address it uses PREFECT_API_URL. `ready` is given the UI's URL once events are listened for."""
-    deployments = [deployment for served in profiles for deployment in deployments_of(served, home)]
-    with serving(home), ExitStack() as stack:
-        server = stack.enter_context(own_server(address, home / "prefect")) if address else None
-        api = f"{address.url}/api" if address else os.environ["PREFECT_API_URL"]
-        stack.enter_context(lasting_server(api, own=bool(address)))
-        # For the processes of the runs. Each prints one line, and its log goes to the server.
+    deployments = [(deployment, served) for served in profiles for deployment in deployments_of(served, home)]
+    with serve_lock(home), ExitStack() as stack:
+        server = ServerProcess(address, auth_string(), home / _SERVER_FOLDER) if address else None
+        if server:
+            stack.callback(server.stop)
+            server.wait_until_ready()
+        api = server.api_url if server else os.environ["PREFECT_API_URL"]
+        stack.enter_context(connect(api, started_by_serve=bool(server)))
+        # The runs' processes inherit these. Each prints one line, and its log goes to the server.
         os.environ.update({SERVE_PID: str(os.getpid()), "PYTHONSAFEPATH": "1", "PREFECT_API_URL": api})
         os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
 
         def announce_ready() -> None:
-            announce(home, api)
+            write_api_url(home, api)
             ready(get_current_settings().ui_url or api)
 
         try:
@@ -63,22 +84,31 @@ def serve_profiles(
 
 
 async def _serve(
-    deployments: list[RunnerDeployment], home: Path, server: "subprocess.Popen[bytes] | None", ready: Callable[[], None]
+    deployments: list[tuple[RunnerDeployment, ServedProfile]],
+    home: Path,
+    server: ServerProcess | None,
+    ready: Callable[[], None],
 ) -> None:
     # Schedules stay on after a stop, so that the next start makes up for a missed night.
-    runner = Runner("ragmeter", query_seconds=_SECONDS_BETWEEN_POLLS, prefetch_seconds=0, pause_on_shutdown=False)
-    served = {await runner.aadd_deployment(deployment): deployment for deployment in deployments}
+    runner = _Runner("ragmeter", query_seconds=_SECONDS_BETWEEN_POLLS, prefetch_seconds=0, pause_on_shutdown=False)
+    profiles: dict[UUID, ServedProfile] = {}
+    for deployment, profile in deployments:
+        deployment_id = await runner.aadd_deployment(deployment)
+        profiles[deployment_id] = profile
+        if deployment.flow_name == REBUILD_FLOW:
+            runner.rebuild_deployments = [*runner.rebuild_deployments, deployment_id]
 
-    def recover() -> None:
+    def prepare() -> None:
         with get_client(sync_client=True) as client:
-            pause_unserved(client, served, home)
-            settle_abandoned_runs(client, served)
-            skip_missed_runs(client, served)
-            for deployment_id, deployment in served.items():
-                if deployment.flow_name == REBUILD_FLOW:
-                    repeat_cut_off_rebuild(client, deployment_id)
+            for deployment_id, profile in profiles.items():
+                complete_form(client, deployment_id, profile)
+            _pause_unserved(client, profiles, home)
+            _close_abandoned_runs(client, profiles)
+            _skip_missed_runs(client, profiles)
+            for deployment_id in runner.rebuild_deployments:
+                _retry_interrupted_rebuild(client, deployment_id)
 
-    await asyncio.to_thread(recover)
+    await asyncio.to_thread(prepare)
     if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
         signal.signal(signal.SIGINT, runner.handle_sigterm)
     running = asyncio.create_task(runner.start())
@@ -87,19 +117,16 @@ async def _serve(
     if runner.started:
         ready()
     while not (await asyncio.wait([running], timeout=1))[0]:
-        if server and server.poll() is not None:
+        if server and server.has_ended:
             running.cancel()
             raise CannotMeasure(
-                f"The Prefect server has ended. Read {home / 'prefect' / 'server.log'}, and start again."
+                f"The Prefect server has ended. Read {home / _SERVER_FOLDER / LOG_FILE}, and start again."
             )
     await running
 
 
-_STOPPED_BY_SERVE = "Runner is shutting down."
-
-
-def settle_abandoned_runs(client: SyncPrefectClient, served: Collection[UUID]) -> None:
-    """One `serve` holds a home and its runs end with it, so no process stands behind these."""
+def _close_abandoned_runs(client: SyncPrefectClient, served: Collection[UUID]) -> None:
+    """Only one `serve` uses a home, and its runs end with it, so these runs have no process."""
     for run in _runs(client, served, "PENDING"):
         client.set_flow_run_state(run.id, Scheduled(), force=True)
     for run in _runs(client, served, "CANCELLING"):
@@ -107,11 +134,11 @@ def settle_abandoned_runs(client: SyncPrefectClient, served: Collection[UUID]) -
     for run in _runs(client, served, "RUNNING"):
         crashed: State[None] = Crashed(message="`ragmeter serve` was ended while this ran.")
         client.set_flow_run_state(run.id, crashed, force=True)
-        tell_of_crash(None, run, crashed)
+        notify_of_crash(None, run, crashed)
 
 
-def skip_missed_runs(client: SyncPrefectClient, served: Collection[UUID]) -> None:
-    """The latest makes up for the others. They would skip themselves, but each in a process of its own."""
+def _skip_missed_runs(client: SyncPrefectClient, served: Collection[UUID]) -> None:
+    """Only the latest overdue run is made. The others would skip themselves, but at the cost of a process each."""
     now, skipped = datetime.now(UTC), RunState(name=StateName.SKIPPED, message="It was due while nothing served it.")
     for deployment_id in served:
         waiting = [run for run in _runs(client, [deployment_id], "SCHEDULED") if run.auto_scheduled]
@@ -119,16 +146,16 @@ def skip_missed_runs(client: SyncPrefectClient, served: Collection[UUID]) -> Non
             client.set_flow_run_state(run.id, prefect_state(skipped), force=True)
 
 
-def repeat_cut_off_rebuild(client: SyncPrefectClient, deployment_id: UUID) -> None:
+def _retry_interrupted_rebuild(client: SyncPrefectClient, deployment_id: UUID) -> None:
     """The newest index must get its verdict. Once only, in case that run is what brings `serve` down."""
     last = newest(read_rebuilds(client, deployment_id))
-    if last and (last.state == StateName.CRASHED or (last.ended and last.message == _STOPPED_BY_SERVE)):
+    if last and (last.state == StateName.CRASHED or last.stopped_by_serve):
         event = {"payload": last.payload, "event_id": last.event_id, "occurred": last.occurred.isoformat()}
         key = f"again {deployment_id} {last.event_id}"
         client.create_flow_run_from_deployment(deployment_id, parameters=event, idempotency_key=key)
 
 
-def pause_unserved(client: SyncPrefectClient, served: Collection[UUID], home: Path) -> None:
+def _pause_unserved(client: SyncPrefectClient, served: Collection[UUID], home: Path) -> None:
     """A profile that is no longer served keeps its history, but its schedule stops, and `trigger` refuses it."""
     for deployment in client.read_deployments():
         ours = (deployment.entrypoint or "").startswith("ragmeter.") and deployment.parameters.get("home") == str(home)
@@ -136,9 +163,9 @@ def pause_unserved(client: SyncPrefectClient, served: Collection[UUID], home: Pa
             client.pause_deployment(deployment.id)
 
 
-def _runs(client: SyncPrefectClient, deployments: Collection[UUID], state_type: str) -> list[FlowRun]:
+def _runs(client: SyncPrefectClient, deployments: Collection[UUID], *state_types: str) -> list[FlowRun]:
     return client.read_flow_runs(
         deployment_filter=DeploymentFilter.model_validate({"id": {"any_": list(deployments)}}),
-        flow_run_filter=FlowRunFilter.model_validate({"state": {"type": {"any_": [state_type]}}}),
+        flow_run_filter=FlowRunFilter.model_validate({"state": {"type": {"any_": list(state_types)}}}),
         sort=FlowRunSort.EXPECTED_START_TIME_ASC,
     )

@@ -1,4 +1,4 @@
-"""Announces a rebuilt index, and follows the run that this starts. It needs Prefect's API, and no home folder."""
+"""Sends an `index.rebuilt` event, and follows the run that it starts. It needs Prefect's API, and no home folder."""
 
 import json
 import time
@@ -23,26 +23,26 @@ from ragmeter.utils.text import digest
 T = TypeVar("T")
 
 _SECONDS_FOR_A_RUN_TO_APPEAR = 60
-_SECONDS_OF_PATIENCE = 120  # with a server that is restarting, or a deployment that nothing polls
+_SECONDS_OF_OUTAGE = 120  # how long the server may be down, or the deployment not served, during a wait
 _LONGEST_PAUSE = 5
 
 
 @dataclass(frozen=True)
-class Announced:
+class SentEvent:
     deployment_id: UUID
     rebuild: Rebuild
     repeated: bool
 
 
-def announce_rebuild(
+def send_rebuild_event(
     client: SyncPrefectClient, profile: Profile, payload: dict[str, JsonValue], *, again: bool
-) -> Announced:
-    """Saying what the newest event said is a repeat, and sends nothing. Going back to an earlier version is not."""
+) -> SentEvent:
+    """Sends nothing if the newest event has the same payload. Going back to an earlier version is a new event."""
     deployment_id = _deployment_of(client, profile)
     last = newest(read_rebuilds(client, deployment_id))
-    if last and not (again or last.in_vain) and _says(last, payload):
-        return Announced(deployment_id, last, repeated=True)
-    # Two jobs that say the same at once make one id. A later try makes another, since Prefect drops known ids.
+    if last and not (again or last.failed) and _has_payload(last, payload):
+        return SentEvent(deployment_id, last, repeated=True)
+    # Two jobs that send one payload at once make one id. A later try makes another, since Prefect drops known ids.
     period = int(time.time() // _SECONDS_FOR_A_RUN_TO_APPEAR)
     event_id = str(uuid5(NAMESPACE_URL, digest([profile.index_name, payload, last and last.event_id, period])))
     event = {
@@ -59,26 +59,26 @@ def announce_rebuild(
             f"Prefect took the event, but started no run of `{profile.name}`. Check that the served profile watches "
             f"the index `{profile.index_name}`, and that its automation is enabled."
         )
-    return Announced(deployment_id, rebuild, repeated=False)
+    return SentEvent(deployment_id, rebuild, repeated=False)
 
 
-def wait_for_end(client: SyncPrefectClient, announced: Announced, timeout: float | None) -> Rebuild:
-    """Returns the run as it last stood, which has not ended if the time ran out."""
-    rebuild, last_sign_of_life = announced.rebuild, time.monotonic()
+def wait_for_end(client: SyncPrefectClient, sent: SentEvent, timeout: float | None) -> Rebuild:
+    """Returns the run as it was last seen. After a timeout it has not ended."""
+    rebuild, last_healthy = sent.rebuild, time.monotonic()
 
     def ended() -> bool:
-        nonlocal rebuild, last_sign_of_life
+        nonlocal rebuild, last_healthy
         try:
-            found = run_for(rebuild.event_id, read_rebuilds(client, announced.deployment_id))
+            found = run_for(rebuild.event_id, read_rebuilds(client, sent.deployment_id))
             if found is None:
                 raise CannotMeasure(f"Flow run {rebuild.flow_run_id} is gone from Prefect. Send the event again.")
             rebuild = found
-            if rebuild.ended or client.read_deployment(announced.deployment_id).status != DeploymentStatus.NOT_READY:
-                last_sign_of_life = time.monotonic()
+            if rebuild.ended or client.read_deployment(sent.deployment_id).status != DeploymentStatus.NOT_READY:
+                last_healthy = time.monotonic()
             problem = "Nothing serves the deployment"
         except httpx.HTTPError:
             problem = "The Prefect server does not answer"
-        if time.monotonic() - last_sign_of_life > _SECONDS_OF_PATIENCE:
+        if time.monotonic() - last_healthy > _SECONDS_OF_OUTAGE:
             raise CannotMeasure(f"{problem}. Start `ragmeter serve` or the worker, and repeat this command.")
         return rebuild.ended
 
@@ -100,17 +100,17 @@ def _deployment_of(client: SyncPrefectClient, profile: Profile) -> UUID:
     return deployment.id
 
 
-def _says(rebuild: Rebuild, payload: dict[str, JsonValue]) -> bool:
+def _has_payload(rebuild: Rebuild, payload: dict[str, JsonValue]) -> bool:
     try:
         return read_payload(rebuild.payload) == read_payload(json.dumps(payload))
     except InputError:
         return False
 
 
-def _poll(look: Callable[[], T], seconds: float | None) -> T:
+def _poll(check: Callable[[], T], seconds: float | None) -> T:
     """The first true result, or the last one."""
     started = time.monotonic()
-    while not (found := look()):
+    while not (found := check()):
         waited = time.monotonic() - started
         if seconds is not None and waited >= seconds:
             break

@@ -1,4 +1,4 @@
-"""Who is told what, and how often."""
+"""Which runs send a notice, to whom, and how often."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,7 +6,7 @@ import pytest
 
 from doubles.http import Reply, Server
 from doubles.shop import Shop, evaluate, golden
-from ragmeter.automation.notices import News, news_of, news_of_failure
+from ragmeter.automation.notices import Alerts, alerts_of, alerts_of_failure
 from ragmeter.automation.states import RunState, StateName, state_of
 from ragmeter.config.sections import NotifySettings
 from ragmeter.models.drift import DriftReport, Suspect
@@ -14,9 +14,9 @@ from ragmeter.models.runs import Outcome
 from ragmeter.store.store import Store
 from ragmeter.tasks.notify import send
 
-DOWN = news_of_failure(RunState(name=StateName.COULD_NOT_MEASURE, message="It is down."))
-TYPO = news_of_failure(RunState(name=StateName.BAD_INPUT, message="No category <!channel> @all."))
-FINE = News(RunState(name=StateName.COMPLETED, message=""), {"failure": None})
+DOWN = alerts_of_failure(RunState(name=StateName.COULD_NOT_MEASURE, message="It is down."))
+TYPO = alerts_of_failure(RunState(name=StateName.BAD_INPUT, message="No category <!channel> @all."))
+FINE = Alerts(RunState(name=StateName.COMPLETED, message=""), {"failure": None})
 
 
 class Hook(Server):
@@ -29,9 +29,9 @@ class Hook(Server):
     def states(self):
         return [request.json["state"] for request in self.requests]
 
-    def tell(self, *news):
+    def notify(self, *alerts):
         settings = NotifySettings(webhook=f"{self.url}/token")
-        return [problem for one in news for problem in send(Store(), "bot", settings, one)]
+        return [problem for one in alerts for problem in send(Store(), "bot", settings, one)]
 
 
 @pytest.fixture
@@ -40,8 +40,8 @@ def hook():
         yield server
 
 
-def test_an_episode_is_told_once_and_the_next_one_again(hook):
-    assert hook.tell(FINE, DOWN, DOWN, TYPO, DOWN, FINE, FINE, DOWN) == []
+def test_an_episode_is_notified_once_and_the_next_one_again(hook):
+    assert hook.notify(FINE, DOWN, DOWN, TYPO, DOWN, FINE, FINE, DOWN) == []
     assert hook.states == ["CouldNotMeasure", "BadInput", "CouldNotMeasure"]
     assert "<!channel>" in hook.requests[1].json["message"]
     assert not {"<!channel>", "@all."} & set(hook.requests[1].json["text"].split())
@@ -49,26 +49,26 @@ def test_an_episode_is_told_once_and_the_next_one_again(hook):
 
 def test_runs_that_fail_at_once_make_one_notice(hook):
     with ThreadPoolExecutor() as pool:
-        list(pool.map(hook.tell, [DOWN] * 3))
+        list(pool.map(hook.notify, [DOWN] * 3))
     assert hook.states == ["CouldNotMeasure"]
 
 
 def test_a_refused_notice_is_sent_by_the_next_run_even_if_that_is_fine(hook, ragmeter):
     hook.status = 500
-    assert hook.tell(DOWN) == ["The webhook was not notified. It answered HTTP 500. The next run tries again."]
+    assert hook.notify(DOWN) == ["The webhook was not notified. It answered HTTP 500. The next run tries again."]
     assert ragmeter("sql", "SELECT delivered FROM notices", "--json").json["rows"] == [{"delivered": False}]
     hook.status = 204
-    assert hook.tell(FINE, FINE) == []
+    assert hook.notify(FINE, FINE) == []
     refused, delivered = (request.json for request in hook.requests)
     assert refused == delivered
 
 
-def test_a_home_that_cannot_be_written_does_not_hush_the_notice(hook, home):
+def test_a_home_that_cannot_be_written_does_not_silence_the_notice(hook, home):
     home.write_text("a file in the folder's place")
-    assert (hook.tell(DOWN), hook.states) == ([], ["CouldNotMeasure"])
+    assert (hook.notify(DOWN), hook.states) == ([], ["CouldNotMeasure"])
 
 
-def test_a_drift_alarm_is_told_once_for_as_long_as_it_stands(hook, write_profile):
+def test_a_drift_alarm_is_notified_once_for_as_long_as_it_lasts(hook, write_profile):
     with Shop() as shop:
         run = evaluate(write_profile(golden(2), shop), monitor=True)
 
@@ -84,14 +84,14 @@ def test_a_drift_alarm_is_told_once_for_as_long_as_it_stands(hook, write_profile
         }
         return Outcome(run=run, drift=DriftReport(alarm=bool(episode), episode=episode, **fields, **more))
 
-    hook.tell(*(news_of(night(episode)) for episode in (None, "a", "a")), DOWN, news_of(night("a")))
-    hook.tell(*(news_of(night(episode)) for episode in (None, "b")))
+    hook.notify(*(alerts_of(night(episode)) for episode in (None, "a", "a")), DOWN, alerts_of(night("a")))
+    hook.notify(*(alerts_of(night(episode)) for episode in (None, "b")))
     assert hook.states == ["DriftAlarm", "CouldNotMeasure", "DriftAlarm"]
     assert hook.requests[0].json["message"] == "It fell. The index shrank."
     assert state_of(night(None, judge_changed=True)).name == "JudgeChanged"
 
 
-def test_a_run_that_cannot_start_is_told_of_and_the_url_is_kept_nowhere(ragmeter, write_profile, hook, home):
+def test_a_run_that_cannot_start_sends_a_notice_and_the_url_is_kept_nowhere(ragmeter, write_profile, hook, home):
     with Shop() as shop:
         profile = write_profile(golden(2), shop, more=f'[notify]\nwebhook = "{hook.url}/s3cret"')
         evaluate(profile)
@@ -102,7 +102,7 @@ def test_a_run_that_cannot_start_is_told_of_and_the_url_is_kept_nowhere(ragmeter
     assert not any(b"s3cret" in path.read_bytes() for path in home.rglob("*") if path.is_file())
 
 
-def test_a_broken_profile_is_told_of_only_if_nobody_is_watching(ragmeter, write_profile, hook):
+def test_a_broken_profile_sends_a_notice_only_if_nobody_is_watching(ragmeter, write_profile, hook):
     profile = write_profile(top="metrcs = []", more=f'[notify]\nwebhook = "{hook.url}"')
     assert (ragmeter("run", "--profile", profile).code, hook.states) == (2, [])
     assert (ragmeter("run", "--profile", profile, "--monitor").code, hook.states) == (2, ["BadInput"])

@@ -7,7 +7,7 @@ import pytest
 from doubles.shop import Shop, golden
 from prefect_servers import free_port
 from ragmeter.automation.readiness import check_profiles
-from ragmeter.server import own_server
+from ragmeter.server import address
 
 
 @pytest.fixture
@@ -56,16 +56,16 @@ def test_a_busy_port_is_refused(ragmeter, profile):
 @pytest.mark.parametrize("auth", ["", " ", "admin", "admin:"])
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "localhost.example"])
 def test_listening_beyond_loopback_needs_a_password(ragmeter, profile, monkeypatch, host, auth):
-    monkeypatch.setattr(own_server, "listen", lambda address: pytest.fail(f"it would listen on {address}"))
+    monkeypatch.setattr(address, "listen", lambda where: pytest.fail(f"it would listen on {where}"))
     monkeypatch.setenv("PREFECT_SERVER_API_AUTH_STRING", auth)
     ran = ragmeter("serve", "--profile", profile(), "--host", host)
     assert (ran.code, "Set PREFECT_SERVER_API_AUTH_STRING" in ran.err) == (2, True)
 
 
 def test_with_a_password_any_host_is_allowed(monkeypatch):
-    monkeypatch.setattr(own_server, "listen", lambda _: socket.create_server(("127.0.0.1", 0)))
+    monkeypatch.setattr(address, "listen", lambda _: socket.create_server(("127.0.0.1", 0)))
     monkeypatch.setenv("PREFECT_SERVER_API_AUTH_STRING", "admin:word")
-    assert own_server.check_address("0.0.0.0", 0).url.startswith("http://127.0.0.1:")
+    assert address.check_address("0.0.0.0", 0).url.startswith("http://127.0.0.1:")
 
 
 def test_a_placeholder_that_only_events_fill_is_served_with_a_warning(profile):
@@ -76,7 +76,7 @@ def test_a_placeholder_that_only_events_fill_is_served_with_a_warning(profile):
     assert check_profiles([path])[0].warning is None
 
 
-def test_trigger_with_no_server_says_the_cure(ragmeter, profile, monkeypatch):
+def test_trigger_with_no_server_says_what_to_do(ragmeter, profile, monkeypatch):
     ran = ragmeter("trigger", "--profile", profile(), "--index-version", "v2")
     assert (ran.code, "Start `ragmeter serve`, or set PREFECT_API_URL" in ran.err) == (4, True)
     monkeypatch.setenv("PREFECT_API_URL", f"http://127.0.0.1:{free_port()}/api")

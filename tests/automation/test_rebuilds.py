@@ -7,7 +7,7 @@ from uuid import uuid4
 import pytest
 
 from doubles.shop import Shop, evaluate, golden
-from ragmeter.automation.locks import Turn
+from ragmeter.automation.locks import RunLock
 from ragmeter.automation.rebuilds import Rebuild, pin_first_baseline, read_payload, reason_to_skip
 from ragmeter.errors import InputError
 from ragmeter.store.runs import monitored_since
@@ -19,30 +19,30 @@ _arrivals = count()
 
 def arrived(event, minute, state="Running"):
     created, occurred = START + timedelta(seconds=next(_arrivals)), START + timedelta(minutes=minute)
-    in_vain = state in ("Crashed", "Skipped")
-    return Rebuild(uuid4(), created, event, occurred, "{}", state, "", None, state != "Running", in_vain)
+    failed = state in ("Crashed", "Skipped")
+    return Rebuild(uuid4(), created, event, occurred, "{}", state, "", None, state != "Running", failed)
 
 
-def fates(*runs):
-    return [(ending := reason_to_skip(run.flow_run_id, list(runs))) and ending.name for run in runs]
+def skip_reasons(*runs):
+    return [(state := reason_to_skip(run.flow_run_id, list(runs))) and state.name for run in runs]
 
 
 @pytest.mark.parametrize("order", list(permutations([1, 2, 3])))
 def test_the_latest_occurred_wins_in_any_order_of_arrival(order):
-    assert fates(*(arrived(f"e{n}", n) for n in order)) == [None if n == 3 else "Superseded" for n in order]
+    assert skip_reasons(*(arrived(f"e{n}", n) for n in order)) == [None if n == 3 else "Superseded" for n in order]
 
 
 def test_of_two_events_at_one_time_the_later_arrival_wins():
-    assert fates(arrived("a", 1), arrived("b", 1)) == ["Superseded", None]
+    assert skip_reasons(arrived("a", 1), arrived("b", 1)) == ["Superseded", None]
 
 
 def test_a_repeat_is_skipped_and_its_fresh_time_supersedes_nothing():
-    assert fates(arrived("a", 1, "GatePassed"), arrived("b", 2), arrived("a", 3))[1:] == [None, "Skipped"]
+    assert skip_reasons(arrived("a", 1, "GatePassed"), arrived("b", 2), arrived("a", 3))[1:] == [None, "Skipped"]
 
 
-def test_a_repeat_is_evaluated_if_the_first_run_was_in_vain():
+def test_a_repeat_is_evaluated_if_the_first_run_failed():
     runs = arrived("a", 1, "Crashed"), arrived("a", 1, "Skipped"), arrived("a", 1), arrived("a", 1)
-    assert fates(*runs)[2:] == [None, "Skipped"]
+    assert skip_reasons(*runs)[2:] == [None, "Skipped"]
 
 
 @pytest.mark.parametrize(
@@ -79,9 +79,9 @@ def test_only_a_first_run_with_enough_coverage_becomes_the_baseline(write_profil
     assert not monitored_since(Store(), "bot", second.finished_at)
 
 
-def test_a_turn_is_held_for_one_profile_and_one_kind_of_run(home):
-    with Turn(home, "rebuild", "bot") as turn:
-        assert turn.take(0)
+def test_a_lock_is_held_for_one_profile_and_one_kind_of_run(home):
+    with RunLock(home, "rebuild", "bot") as lock:
+        assert lock.acquire(0)
         asked = [("rebuild", "bot"), ("monitor", "bot"), ("rebuild", "other")]
-        assert [Turn(home, *one).take(0) for one in asked] == [False, True, True]
-    assert Turn(home, "rebuild", "bot").take(0)
+        assert [RunLock(home, *one).acquire(0) for one in asked] == [False, True, True]
+    assert RunLock(home, "rebuild", "bot").acquire(0)

@@ -1,0 +1,102 @@
+"""Starts a Prefect server as a child process, which runs `app.py`. Importing this loads no Prefect."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import IO
+
+import httpx
+
+from ragmeter.errors import CannotMeasure
+from ragmeter.server.address import AUTH_VARIABLES, Address
+from ragmeter.utils.files import writing
+from ragmeter.utils.text import shorten
+
+LOG_FILE = "server.log"
+_START_TIMEOUT = 300
+_STOP_TIMEOUT = 10
+
+
+class ServerProcess:
+    """Creating one starts the server and does not wait for it.
+
+    With a folder, the server keeps its database and log there, and runs the UI and the scheduler. Without one it is
+    temporary: it offers the API alone, and its database is deleted when it ends.
+    """
+
+    def __init__(self, address: Address, auth: str | None, folder: Path | None = None) -> None:
+        self.auth = auth
+        self._host = address.host
+        self._folder = folder
+        self._log = _open_log(folder)
+        arguments = [address.host, str(address.port), *([str(folder)] if folder else [])]
+        self._process = subprocess.Popen(
+            # -P keeps the working directory, with the user's own modules, off the path.
+            [sys.executable, "-P", "-m", "ragmeter.server.app", *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env=_environment(auth),
+            start_new_session=True,  # Ctrl-C must leave it up while flow runs report their end
+        )
+
+    @cached_property
+    def api_url(self) -> str:
+        assert self._process.stdout is not None
+        port = self._process.stdout.readline().strip()
+        if not port.isdigit():
+            raise self._start_error("it ended at once")
+        return f"{Address(self._host, int(port)).url}/api"
+
+    @property
+    def has_ended(self) -> bool:
+        return self._process.poll() is not None
+
+    def wait_until_ready(self) -> None:
+        """The server listens from the start, so one request waits until it can answer."""
+        try:
+            httpx.get(f"{self.api_url}/health", timeout=_START_TIMEOUT, trust_env=False).raise_for_status()
+        except httpx.HTTPError as error:
+            raise self._start_error(str(error)) from None
+
+    def stop(self) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.communicate(b"stop", _STOP_TIMEOUT)
+        self._process.kill()
+        self._process.wait()
+        self._log.close()
+
+    def _start_error(self, symptom: str) -> CannotMeasure:
+        if self._folder:
+            return CannotMeasure(f"The Prefect server did not start. {self._folder / LOG_FILE} says why.")
+        self._log.seek(0)
+        log = self._log.read().decode(errors="replace")
+        exceptions = re.findall(r"^[\w.]+(?:Error|Exception): .*", log, re.MULTILINE)
+        cause = exceptions[-1] if exceptions else log.strip().rpartition("\n")[2] or symptom
+        return CannotMeasure(
+            f"The temporary Prefect server did not start: {shorten(cause)}. "
+            "Check the free disk space, or set PREFECT_API_URL to a running server."
+        )
+
+
+def _open_log(folder: Path | None) -> IO[bytes]:
+    if folder is None:
+        return tempfile.TemporaryFile()
+    with writing(folder / LOG_FILE):
+        folder.chmod(0o700)  # it holds the secrets of notification blocks
+        return (folder / LOG_FILE).open("wb")
+
+
+def _environment(auth: str | None) -> dict[str, str]:
+    """The user's Prefect settings may point at another database or server, so only those of the services are kept."""
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("PREFECT_") or name.startswith("PREFECT_SERVER_SERVICES_")
+    }
+    return kept | dict.fromkeys(AUTH_VARIABLES, auth) if auth else kept

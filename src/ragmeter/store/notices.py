@@ -1,0 +1,43 @@
+"""Stores each notice, whether its episode goes on, and which receivers have yet to get it."""
+
+from datetime import datetime
+
+from ragmeter.models.rows import Record
+from ragmeter.store.database import Database, select
+from ragmeter.store.spool import Change
+
+
+class Notice(Record):
+    """What a webhook gets. Chat servers show `text`, and the rest is for programs."""
+
+    id: str
+    text: str
+    profile: str
+    state: str
+    message: str
+    run_id: str | None
+    index_version: str | None
+    url: str | None
+    time: datetime
+
+
+class StoredNotice(Record):
+    notice_id: str
+    profile: str
+    topic: str
+    episode: str
+    raised_at: datetime
+    standing: bool  # the episode has not ended
+    pending: tuple[str, ...]  # the receivers that have not had it
+    notice: Notice
+
+
+def notice_changes(notices: list[StoredNotice]) -> list[Change]:
+    records = [notice.model_dump(mode="json") for notice in notices]
+    return [Change("notices", records, {"notice_id": [notice.notice_id for notice in notices]})]
+
+
+def read_open_notices(db: Database, profile: str) -> list[StoredNotice]:
+    """Those whose episode has not ended, or that a receiver has yet to get. Oldest first."""
+    query = "SELECT * FROM stored.notices WHERE profile = ? AND (standing OR len(pending) > 0) ORDER BY raised_at"
+    return [StoredNotice.model_validate(record) for record in select(db, query, profile)]
