@@ -39,6 +39,15 @@ _TEMPORARY_SETTINGS = {
 _CONTENT_SECURITY_POLICY = (b"content-security-policy", b"default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:")
 
 
+class _Uvicorn(uvicorn.Server):
+    """Turns garbage collection back on once the app has started."""
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        gc.freeze()
+        gc.enable()
+
+
 class _Server:
     def __init__(self, folder: Path | None) -> None:
         self._temporary = folder is None
@@ -56,16 +65,14 @@ class _Server:
             # By default it is written into the installed package.
             PREFECT_SERVER_UI_STATIC_DIRECTORY=str(self._folder / "ui"),
         )
-        gc.disable()  # importing Prefect makes many objects and little garbage
+        gc.disable()  # Prefect's import and migrations make many objects and little garbage
         config = uvicorn.Config(
             _app(host, temporary=self._temporary),
             log_level="warning",
             timeout_keep_alive=3600 if self._temporary else 60,
             timeout_graceful_shutdown=2,
         )
-        gc.freeze()
-        gc.enable()
-        self._uvicorn = uvicorn.Server(config)
+        self._uvicorn = _Uvicorn(config)
         self._uvicorn.run([listener])
 
     def exit(self) -> NoReturn:
