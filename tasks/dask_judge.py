@@ -23,10 +23,10 @@ from ragmeter.evaluation.plan import RunConfig
 from ragmeter.judge.budget import Budget
 from ragmeter.judge.cache import Cache
 from ragmeter.judge.client import JudgeClient, bare_embedder, bare_judges, merged_fact, share_limits
-from ragmeter.judge.interface import Embedder, Judge, Model, Origin, Reply, Request, report_call, report_origin
+from ragmeter.judge.interface import Embedder, Judge, Model, Reply, ReplyMetadata, Request, report_call, report_metadata
 from ragmeter.judge.settings import EmbeddingsSettings, JudgeSettings, LlmJudgeSettings
 from ragmeter.models.rows import Call
-from ragmeter.tasks.dask_worker import Job, Order, Served, Share, get_ready, judge_on_worker, release
+from ragmeter.tasks.dask_worker import BatchResult, Job, JobBatch, LimitShare, get_ready, judge_on_worker, release
 from ragmeter.utils.concurrency import Batcher, in_thread, together
 from ragmeter.utils.settings import Endpoint
 from ragmeter.utils.text import shorten
@@ -55,7 +55,7 @@ class Cluster:
             self._client.close()
             raise
 
-    def get_ready(self, share: Share, models: frozenset[Model]) -> None:
+    def get_ready(self, share: LimitShare, models: frozenset[Model]) -> None:
         """Has every worker check its secrets and load its models, all at once."""
         arguments = (share, version("ragmeter"), PREFECT_API_URL.value(), models)
         checks = {
@@ -66,14 +66,14 @@ class Cluster:
             if problem := self._result(check):
                 raise type(problem)(f"The Dask worker at {worker} cannot judge. {problem}")
 
-    def serve(self, order: Order) -> Served:
-        preferred = {"workers": [self.workers[order.share.number]], "allow_other_workers": True}
+    def serve(self, batch: JobBatch) -> BatchResult:
+        preferred = {"workers": [self.workers[batch.share.number]], "allow_other_workers": True}
         try:
-            future = self._context.copy().run(self._client.submit, judge_on_worker, order, pure=False, **preferred)
+            future = self._context.copy().run(self._client.submit, judge_on_worker, batch, pure=False, **preferred)
         except Exception as error:
             raise self._failure(error) from None
-        served: Served = self._result(future)
-        return served
+        result: BatchResult = self._result(future)
+        return result
 
     def close(self, run: str) -> None:
         with suppress(Exception):  # the cluster may be gone, and workers forget an idle run by themselves
@@ -112,7 +112,7 @@ class Cluster:
 
 
 Limited = TypeVar("Limited", bound=Endpoint)
-_Returned = tuple[Any, list[Call], list[Origin]]
+_Returned = tuple[Any, list[Call], list[ReplyMetadata]]
 
 # A task costs about 0.3 s of CPU, so batches grow with the run. A batch is also what a crash can lose.
 _TASKS = 100
@@ -147,13 +147,13 @@ class DaskJudgeClient(JudgeClient):
         await in_thread(partial(self._cluster.close, self._run))
 
 
-def _shares(run: str, judge: JudgeSettings, embeddings: EmbeddingsSettings, workers: int) -> list[Share]:
+def _shares(run: str, judge: JudgeSettings, embeddings: EmbeddingsSettings, workers: int) -> list[LimitShare]:
     """No more shares than an endpoint takes requests at once. The spending cap stays with the flow."""
     remote = judge if isinstance(judge, LlmJudgeSettings) else None
     own_limits = bool(embeddings.base_url) and not (remote and share_limits(remote, embeddings))
     ways = min(workers, remote.concurrency if remote else workers, embeddings.concurrency if own_limits else workers)
     return [
-        Share(
+        LimitShare(
             run,
             number,
             _divided(remote, number, ways).model_copy(update={"max_cost": None}) if remote else judge,
@@ -174,7 +174,7 @@ def _divided(endpoint: Limited, number: int, ways: int) -> Limited:
 class _Workers:
     """Gathers jobs into batches. The limits go with the batch, so they hold whichever worker Dask gives it to."""
 
-    def __init__(self, cluster: Cluster, shares: list[Share], size: int, cap: float | None, spent: float) -> None:
+    def __init__(self, cluster: Cluster, shares: list[LimitShare], size: int, cap: float | None, spent: float) -> None:
         self._cluster = cluster
         self._idle = list(shares)
         self._batcher: Batcher[Job, _Returned] = Batcher(self._serve, size=size, linger=_LINGER, at_once=len(shares))
@@ -187,9 +187,9 @@ class _Workers:
     async def do(self, job: Job) -> Any:
         reply = None
         while reply is None:
-            reply, calls, origins = await self._batcher.submit(job)
-            for origin in origins:
-                report_origin(origin)
+            reply, calls, metadata = await self._batcher.submit(job)
+            for each in metadata:
+                report_metadata(each)
             for call in calls:
                 report_call(call)
         if isinstance(reply, Exception):
@@ -201,19 +201,19 @@ class _Workers:
         share = self._idle.pop(0)
         self._allowances[share.number] = allowance
         try:
-            served = await in_thread(partial(self._cluster.serve, Order(share, jobs, allowance)))
+            result = await in_thread(partial(self._cluster.serve, JobBatch(share, jobs, allowance)))
         except CannotMeasure as error:
             raise self._budget.stop(str(error)) from None
         finally:
             self._idle.append(share)
             del self._allowances[share.number]
-        self._budget.spent += served.cost
-        for reply in served.replies:
+        self._budget.spent += result.cost
+        for reply in result.replies:
             if isinstance(reply, CannotMeasure):
                 self._budget.stop(str(reply))
-        self.notes[share.number] = served.notes
-        self.facts |= {name: merged_fact(self.facts.get(name), fact) for name, fact in served.facts.items()}
-        return list(zip(served.replies, served.calls, served.origins, strict=True))
+        self.notes[share.number] = result.notes
+        self.facts |= {name: merged_fact(self.facts.get(name), fact) for name, fact in result.facts.items()}
+        return list(zip(result.replies, result.calls, result.metadata, strict=True))
 
     async def _allowance(self) -> float:
         """A part of what is neither spent nor promised to another batch."""
@@ -227,7 +227,7 @@ class _Workers:
 
 
 class _Judge:
-    """`local` is never asked. It gives the identity, and what the replies' origins tell."""
+    """`local` is never asked. It gives the identity, and what the replies' metadata tell."""
 
     def __init__(self, workers: _Workers, number: int, local: Judge) -> None:
         self._workers = workers

@@ -4,20 +4,20 @@ import asyncio
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
 import httpx
-from anyio.from_thread import start_blocking_portal
 from pydantic import JsonValue
 
 from ragmeter.errors import CannotMeasure, InputError, JudgeFailure, RagmeterError
 from ragmeter.judge.client import open_judge
-from ragmeter.judge.interface import Model, Origin, Request, gathering_origins, listening
+from ragmeter.judge.interface import Model, ReplyMetadata, Request, collecting_metadata, listening
 from ragmeter.judge.settings import EmbeddingsSettings, JudgeSettings
 from ragmeter.models.rows import Call
 from ragmeter.tasks.evaluation import stage
+from ragmeter.utils.concurrency import lasting_loop
 
 # A request for the judge with that number, or a text to embed.
 Job = tuple[int, Request[Any]] | str
@@ -26,7 +26,7 @@ _SECONDS_TO_KEEP = 3600  # what a flow that was killed left behind
 _SECONDS_TO_REACH_PREFECT = 20
 
 
-class Share(NamedTuple):
+class LimitShare(NamedTuple):
     """One of a run's equal shares of its endpoints' limits. It has one batch under way at most."""
 
     run: str
@@ -35,67 +35,61 @@ class Share(NamedTuple):
     embeddings: EmbeddingsSettings
 
 
-class Order:
-    """A plain class, as is Served, so that Prefect does not walk through every request."""
+class JobBatch:
+    """A plain class, as is BatchResult, so that Prefect does not walk through every request."""
 
-    def __init__(self, share: Share, jobs: Sequence[Job], allowance: float) -> None:
+    def __init__(self, share: LimitShare, jobs: Sequence[Job], allowance: float) -> None:
         self.share = share
         self.jobs = jobs
         self.allowance = allowance
 
 
-class Served:
+class BatchResult:
     def __init__(self, jobs: int) -> None:
         self.replies: list[Any] = [None] * jobs  # a reply, a vector or an error; None if the allowance ran out first
         self.calls: list[list[Call]] = [[] for _ in range(jobs)]
-        self.origins: list[list[Origin]] = [[] for _ in range(jobs)]
+        self.metadata: list[list[ReplyMetadata]] = [[] for _ in range(jobs)]
         self.cost = 0.0
         self.facts: dict[str, JsonValue] = {}
         self.notes: list[str] = []
 
 
-class _Station:
+class _WorkerClient:
     """Outlives a batch, and with it the connections and what was learnt about the endpoint."""
 
-    def __init__(self, share: Share) -> None:
+    def __init__(self, share: LimitShare) -> None:
         self.client = open_judge(share.judge, share.embeddings, cache=None)
-        self._open = ExitStack()
-        self.loop = self._open.enter_context(start_blocking_portal())
-        self._open.callback(self.loop.call, self.client.aclose)
         self.used_at = time.monotonic()
 
-    def close(self) -> None:
-        self._open.close()
-
-    async def serve(self, order: Order) -> Served:
-        served = Served(len(order.jobs))
+    async def serve(self, batch: JobBatch) -> BatchResult:
+        result = BatchResult(len(batch.jobs))
         # The allowance is checked when a request's turn comes, not when it joins the queue.
-        turns = asyncio.Semaphore(getattr(order.share.judge, "concurrency", len(order.jobs)))
+        turns = asyncio.Semaphore(getattr(batch.share.judge, "concurrency", len(batch.jobs)))
 
         async def reply_to(job: Job) -> Any:
             if isinstance(job, str):
                 return (await self.client.embedder.embed([job]))[0]
             async with turns:
-                return await self.client.judges[job[0]].ask(job[1]) if served.cost < order.allowance else None
+                return await self.client.judges[job[0]].ask(job[1]) if result.cost < batch.allowance else None
 
         async def work(position: int, job: Job) -> None:
             def note(call: Call) -> None:
-                served.calls[position].append(call)
-                served.cost += call.cost or 0
+                result.calls[position].append(call)
+                result.cost += call.cost or 0
 
-            with listening(note), gathering_origins() as served.origins[position]:
+            with listening(note), collecting_metadata() as result.metadata[position]:
                 try:
-                    served.replies[position] = await reply_to(job)
+                    result.replies[position] = await reply_to(job)
                 except RagmeterError as error:
-                    served.replies[position] = _portable(error)
+                    result.replies[position] = _portable(error)
             self.used_at = time.monotonic()
 
-        await asyncio.gather(*(work(position, job) for position, job in enumerate(order.jobs)))
-        served.facts, served.notes = self.client.facts(), self.client.notes()
-        return served
+        await asyncio.gather(*(work(position, job) for position, job in enumerate(batch.jobs)))
+        result.facts, result.notes = self.client.facts(), self.client.notes()
+        return result
 
 
-_stations: dict[tuple[str, int], _Station] = {}
+_clients: dict[tuple[str, int], _WorkerClient] = {}
 _changing = threading.Lock()
 
 
@@ -106,21 +100,21 @@ def _portable(error: RagmeterError) -> RagmeterError:
     return (InputError if isinstance(error, InputError) else CannotMeasure)(str(error))
 
 
-def serve(order: Order) -> Served:
-    key = (order.share.run, order.share.number)
+def serve(batch: JobBatch) -> BatchResult:
+    key = (batch.share.run, batch.share.number)
     with _changing:
-        station = _stations[key] = _stations.get(key) or _Station(order.share)
-    return station.loop.call(station.serve, order)
+        worker_client = _clients[key] = _clients.get(key) or _WorkerClient(batch.share)
+    return lasting_loop("dask").call(worker_client.serve, batch)
 
 
 @stage("judge-on-worker")
-def judge_on_worker(order: Order) -> Served:
+def judge_on_worker(batch: JobBatch) -> BatchResult:
     # Dask may get this function by value, and with it a copy of the globals that it names.
-    return serve(order)
+    return serve(batch)
 
 
 def get_ready(
-    share: Share, flow_version: str, prefect_url: str | None, models: frozenset[Model]
+    share: LimitShare, flow_version: str, prefect_url: str | None, models: frozenset[Model]
 ) -> RagmeterError | None:
     """Runs on every worker before the run starts. The error, if the worker cannot do its part."""
     if (own := version("ragmeter")) != flow_version:
@@ -146,8 +140,8 @@ def release(run: str) -> None:
     """Closes a run's connections. Local models stay loaded for the next."""
     now = time.monotonic()
     with _changing:
-        done = [key for key, each in _stations.items() if key[0] == run or now - each.used_at > _SECONDS_TO_KEEP]
-        stations = [_stations.pop(key) for key in done]
-    for station in stations:
+        done = [key for key, each in _clients.items() if key[0] == run or now - each.used_at > _SECONDS_TO_KEEP]
+        closing = [_clients.pop(key) for key in done]
+    for worker_client in closing:
         with suppress(RagmeterError):
-            station.close()
+            lasting_loop("dask").call(worker_client.client.aclose)

@@ -1,6 +1,7 @@
 """A package imports only from the rows below its own, also inside functions and under TYPE_CHECKING."""
 
 import ast
+import re
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -68,4 +69,10 @@ def test_nothing_below_the_tasks_imports_prefect():
 def test_no_private_name_of_a_dependency_is_imported():
     assert not [
         (path, name) for path, _, name in imports() if name[0] != "ragmeter" and any(part[0] == "_" for part in name)
+    ]
+
+
+def test_only_the_store_has_sql_about_results():
+    assert not [
+        path for path, package in modules() if package != "store" and re.search(r"FROM stored\.", path.read_text())
     ]

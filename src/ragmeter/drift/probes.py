@@ -10,7 +10,8 @@ from urllib.parse import quote
 from pydantic import JsonValue
 
 from ragmeter.config.sections import IndexSettings
-from ragmeter.errors import CannotMeasure, RagmeterError, missing_extra
+from ragmeter.dataset.reading import decode
+from ragmeter.errors import CannotMeasure, InputError, RagmeterError, missing_extra
 from ragmeter.sut.template import fill_text
 from ragmeter.utils.settings import secret
 from ragmeter.utils.text import count, encodable, shorten
@@ -97,12 +98,11 @@ def _read_ids(settings: IndexSettings) -> Found:
 
 def _read_lines(path: Path) -> set[str]:
     try:
-        content = path.read_bytes()
-        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text, _ = decode(str(path), path.read_bytes())
     except OSError as error:
         raise CannotMeasure(f"{path}: {error.strerror}. Check the path.") from None
-    except UnicodeDecodeError:
-        raise CannotMeasure(f"{path} is not UTF-8 text. Save it as UTF-8, with one id on each line.") from None
+    except InputError:
+        raise CannotMeasure(f"{path} is not text. Save it as UTF-8, with one id on each line.") from None
     return {line.strip() for line in text.splitlines()}
 
 

@@ -164,9 +164,3 @@ def collecting_metadata() -> Iterator[list[ReplyMetadata]]:
         yield collected
     finally:
         _gathered.reset(token)
-
-
-# The names that the Dask tasks import.
-Origin = ReplyMetadata
-report_origin = report_metadata
-gathering_origins = collecting_metadata

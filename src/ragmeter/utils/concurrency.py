@@ -157,8 +157,8 @@ async def in_thread(work: Callable[[], Any]) -> Any:
     return await asyncio.wrap_future(outcome)
 
 
-def lasting_loop(purpose: Literal["system", "metrics"]) -> BlockingPortal:
-    """Never closed: users keep clients at module level, and those stay bound to the first loop that ran them."""
+def lasting_loop(purpose: Literal["system", "metrics", "dask"]) -> BlockingPortal:
+    """Never closed: clients that outlive a run, such as users' at module level, stay bound to their first loop."""
     return _loop_of_process(purpose, os.getpid())
 
 
