@@ -1,10 +1,12 @@
 """The server process, which both `serve` and the commands start."""
 
+import os
 import select
 import socket
 import stat
 
 import httpx
+import psutil
 import pytest
 
 from ragmeter.errors import CannotMeasure
@@ -26,9 +28,13 @@ def proxy(monkeypatch):
 
 def test_a_temporary_server_needs_its_password_calls_nobody_and_leaves_no_files(proxy, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
+    others = set(psutil.Process().children())
     server = ServerProcess(LOOPBACK, "user:word")
     try:
         server.wait_until_ready()
+        if hasattr(os, "sched_getaffinity"):  # it keeps to one core only while it starts
+            [child] = set(psutil.Process().children()) - others
+            assert all(os.sched_getaffinity(thread.id) == os.sched_getaffinity(0) for thread in child.threads())
         assert list(tmp_path.glob("*/prefect.db"))
         with httpx.Client(base_url=server.api_url, auth=("user", "word"), trust_env=False, timeout=60) as api:
             assert api.post("/flows/", json={"name": "one"}).status_code == 201

@@ -6,12 +6,15 @@ when the parent ends in any way, kill -9 included, so the server is never left a
 
 import gc
 import os
+import random
 import shutil
 import socket
 import sys
 import tempfile
 import threading
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import NoReturn
@@ -40,10 +43,11 @@ _CONTENT_SECURITY_POLICY = (b"content-security-policy", b"default-src 'self' 'un
 
 
 class _Uvicorn(uvicorn.Server):
-    """Turns garbage collection back on once the app has started."""
+    """Starts the app, which runs the migrations, on one core. Then it turns garbage collection back on."""
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        await super().startup(sockets)
+        with _on_one_core():
+            await super().startup(sockets)
         gc.freeze()
         gc.enable()
 
@@ -101,6 +105,23 @@ def main(host: str, port: str, folder: str | None = None) -> None:
         traceback.print_exc()
     finally:
         server.exit()
+
+
+@contextmanager
+def _on_one_core() -> Iterator[None]:
+    """The migrations pass 30,000 calls to SQLite's thread and back, and waking another core for each costs seconds."""
+    if sys.platform != "linux":
+        yield
+        return
+    cores = os.sched_getaffinity(0)
+    with suppress(OSError):
+        os.sched_setaffinity(0, [random.choice(list(cores))])  # so that servers which start together spread out
+    try:
+        yield
+    finally:
+        for thread in Path("/proc/self/task").glob("*"):  # threads started inside have inherited the limit
+            with suppress(OSError):
+                os.sched_setaffinity(int(thread.name), cores)
 
 
 def _app(host: str, *, temporary: bool) -> ASGIApp:
