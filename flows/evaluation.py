@@ -40,12 +40,12 @@ def _measure(prepared: PreparedRun, workspace: Workspace) -> Outcome:
     """From cases to a stored run."""
     config, futures = prepared.config, []
 
-    def submit(task: Task[..., Any], *inputs: Any, **options: Any) -> opaque[Any]:
+    def submit(task: Task[..., Any], *inputs: Any, **options: Any) -> opaque:
         futures.append(task.submit(*inputs, **options))
         return opaque(futures[-1])  # or Prefect would search every row of the result for further futures
 
     with (
-        sharing_clients(config, tasks.open_judge) as clients,
+        sharing_clients(config, tasks.open_configured_judge) as clients,
         recording(prepared, workspace),
         counting(steps_of(config)) as steps,
     ):

@@ -31,7 +31,7 @@ def stage(name: str, run_name: str | None = None) -> Callable[[Callable[..., R]]
     return task(name=name, task_run_name=run_name or name, cache_policy=NO_CACHE, persist_result=False)
 
 
-def open_judge(config: RunConfig, cache: Cache, spent: float) -> JudgeClient:
+def open_configured_judge(config: RunConfig, cache: Cache, spent: float) -> JudgeClient:
     """On a Dask cluster, if the profile names one."""
     if config.profile.runner != "dask":
         return open_local_judge(config, cache, spent)
@@ -52,17 +52,17 @@ def load(profile: str, options: Options, resume: bool) -> PreparedRun:
 
 @stage("query-sut", "query {batch}")
 def query_sut(batch: Batch) -> Answers:
-    return call_stage(batch.config, open_judge, stages.query, batch)
+    return call_stage(batch.config, open_configured_judge, stages.query, batch)
 
 
 @stage("capture-rephrase", "capture {answers.batch}")
 def capture_rephrase(answers: Answers) -> Answers:
-    return call_stage(answers.batch.config, open_judge, stages.capture, answers)
+    return call_stage(answers.batch.config, open_configured_judge, stages.capture, answers)
 
 
 @stage("judge", "{metric} {answers.batch}")
 def judge(answers: Answers, metric: str) -> Scores:
-    return call_stage(answers.batch.config, open_judge, stages.judge, answers, metric)
+    return call_stage(answers.batch.config, open_configured_judge, stages.judge, answers, metric)
 
 
 @stage("find-exposure")
@@ -72,7 +72,7 @@ def find_exposure(batches: list[Answers]) -> Exposure:
 
 @stage("diagnose", "diagnose {answers.batch}")
 def diagnose(answers: Answers, scores: list[Scores], exposure: Exposure) -> Rows:
-    rows = call_stage(answers.batch.config, open_judge, stages.diagnose, answers, scores, exposure)
+    rows = call_stage(answers.batch.config, open_configured_judge, stages.diagnose, answers, scores, exposure)
     runs.store_rows(answers.batch.config, rows)
     return rows
 

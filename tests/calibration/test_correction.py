@@ -3,11 +3,11 @@ import pytest
 
 from ragmeter.calibration.correction import correct
 from ragmeter.calibration.labels import draw
-from ragmeter.calibration.verdicts import Cut, clusters
+from ragmeter.calibration.verdicts import PassMark, clusters
 from ragmeter.models.rows import Answer, Case, Row, Score
 from ragmeter.stats.agreement import corrected_rate
 
-CUT = Cut(0.5, lower_is_better=False)
+CUT = PassMark(0.5, lower_is_better=False)
 
 
 def rows_of(verdicts, group_size=1):

@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from ragmeter.models.calibration import JudgeStanding
-from ragmeter.models.comparisons import Comparison, Contender
+from ragmeter.models.calibration import CalibrationStatus
+from ragmeter.models.comparisons import Comparison, SideSummary
 from ragmeter.models.drift import DriftReport, MetricDrift, Point
 from ragmeter.models.runs import MetricSummary, MetricVersion, Provenance, Run, Summary
 from ragmeter.report.data import ReportData
@@ -30,9 +30,9 @@ def report_data(metrics=MAIN, *, verdict=None, drift=None, monitored=False, aske
         provenance=Provenance(ragmeter_version="1", dataset="d", dataset_hash="h", metrics=versions),
         summary=Summary(metrics=metrics, **given | summary),
     )
-    base = Contender(name="old", run_id=None, questions=100, system_failures=0)
+    base = SideSummary(name="old", run_id=None, questions=100, system_failures=0)
     comparison = verdict and Comparison.model_construct(verdict=verdict, reason="", questions_needed=None, base=base)
-    return ReportData(run, JudgeStanding(), comparison, asked, drift, ())
+    return ReportData(run, CalibrationStatus(), comparison, asked, drift, ())
 
 
 def drift(alarm=False, judge_changed=False, runs_needed=0):

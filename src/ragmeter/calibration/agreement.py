@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from statistics import fmean
 
-from ragmeter.calibration.verdicts import Cut, clusters, cut_for, scored
+from ragmeter.calibration.verdicts import PassMark, clusters, pass_mark_for, scored
 from ragmeter.models.calibration import Disagreement, JudgeDifference, MetricAgreement, Noise, TunedThreshold
 from ragmeter.models.rows import Row
 from ragmeter.models.runs import Run
@@ -33,11 +33,11 @@ class Judged:
 
 
 def measure_agreement(judged: Judged, metric: str) -> MetricAgreement:
-    cut, rows = cut_for(judged.run, metric), judged.labelled(metric)
+    pass_mark, rows = pass_mark_for(judged.run, metric), judged.labelled(metric)
     pairs, failed = scored(rows, metric), [row for row in rows if _judge_failed(row, metric)]
     counts = MetricAgreement(
         standing="unmeasured",
-        pass_mark=cut.mark,
+        pass_mark=pass_mark.mark,
         labels=len(pairs),
         failed=len(failed),
         not_applicable=len(rows) - len(pairs) - len(failed),
@@ -46,9 +46,12 @@ def measure_agreement(judged: Judged, metric: str) -> MetricAgreement:
     # The rows on which a judge fails are likely its hardest, so the rest would flatter it.
     if not pairs or len(pairs) / (len(pairs) + len(failed)) < judged.coverage_floor:
         return counts
-    merits, good = [cut.merit(value) for _, value in pairs], [_good(row, metric) for row, _ in pairs]
+    merits, good = [pass_mark.merit(value) for _, value in pairs], [_good(row, metric) for row, _ in pairs]
     groups = clusters([row for row, _ in pairs])
-    found, tuned = agreement(merits, good, groups, cut.merit(cut.mark)), tune_threshold(merits, good, groups)
+    found, tuned = (
+        agreement(merits, good, groups, pass_mark.merit(pass_mark.mark)),
+        tune_threshold(merits, good, groups),
+    )
     figures: dict[str, object] = {
         "standing": found.standing,
         "agreement": found.rate.mean,
@@ -57,22 +60,22 @@ def measure_agreement(judged: Judged, metric: str) -> MetricAgreement:
         "auc": found.auc,
         "confusion": asdict(found.confusion),
         "labels_needed": found.labels_needed,
-        "disagreements": _disagreements(pairs, metric, cut),
+        "disagreements": _disagreements(pairs, metric, pass_mark),
     }
     if tuned:
         held_out = tuned.held_out
         figures["threshold"] = TunedThreshold(
-            value=cut.merit(tuned.value), agreement=held_out.mean, ci=(held_out.low, held_out.high)
+            value=pass_mark.merit(tuned.value), agreement=held_out.mean, ci=(held_out.low, held_out.high)
         )
     return counts.model_copy(update=figures)
 
 
 def measure_noise(first: Judged, again: Judged, metric: str) -> Noise:
-    cut, both = cut_for(first.run, metric), _scored_by_both(first.rows, again.rows, metric)
+    pass_mark, both = pass_mark_for(first.run, metric), _scored_by_both(first.rows, again.rows, metric)
     failed = len({row.position for row in (*first.rows, *again.rows) if _judge_failed(row, metric)})
     if not both or len(both) / (len(both) + failed) < first.coverage_floor:
         return Noise(rows=len(both), failed=failed)
-    flips = [cut.passes(before) != cut.passes(after) for _, before, after in both]
+    flips = [pass_mark.passes(before) != pass_mark.passes(after) for _, before, after in both]
     rate = estimate_mean(flips, range(len(flips)), clusters([row for row, _, _ in both]))
     return Noise(
         rows=len(both),
@@ -89,7 +92,7 @@ def measure_difference(first: Judged, second: Judged, metric: str) -> JudgeDiffe
     if not both:
         return None
     # As verdicts, since each judge has its own pass mark.
-    one, other = cut_for(first.run, metric), cut_for(second.run, metric)
+    one, other = pass_mark_for(first.run, metric), pass_mark_for(second.run, metric)
     found = compare_judges(
         [float(one.passes(value)) for _, value, _ in both],
         [float(other.passes(value)) for _, _, value in both],
@@ -117,9 +120,9 @@ def _scored_by_both(first: Sequence[Row], second: Sequence[Row], metric: str) ->
     return [(row, value, others[row.position]) for row, value in scored(first, metric) if row.position in others]
 
 
-def _disagreements(pairs: Sequence[tuple[Row, float]], metric: str, cut: Cut) -> tuple[Disagreement, ...]:
-    wrong = [(row, value) for row, value in pairs if cut.passes(value) != _good(row, metric)]
-    wrong.sort(key=lambda pair: -abs(cut.merit(pair[1]) - _good(pair[0], metric)))
+def _disagreements(pairs: Sequence[tuple[Row, float]], metric: str, pass_mark: PassMark) -> tuple[Disagreement, ...]:
+    wrong = [(row, value) for row, value in pairs if pass_mark.passes(value) != _good(row, metric)]
+    wrong.sort(key=lambda pair: -abs(pass_mark.merit(pair[1]) - _good(pair[0], metric)))
     return tuple(
         Disagreement(
             id=row.case.id,

@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 
 from ragmeter.calibration.labels import draw
-from ragmeter.calibration.verdicts import Cut, clusters, scored
+from ragmeter.calibration.verdicts import PassMark, clusters, scored
 from ragmeter.models.calibration import CorrectedRate, Labeller, Mark
 from ragmeter.models.rows import Row
 from ragmeter.stats.agreement import corrected_rate
@@ -21,9 +21,9 @@ _MOST_SKIPPED = 0.25
 
 
 def correct(
-    run_id: str, rows: Sequence[Row], metric: str, cut: Cut, marks: Mapping[int, Mark], labeller: Labeller
+    run_id: str, rows: Sequence[Row], metric: str, pass_mark: PassMark, marks: Mapping[int, Mark], labeller: Labeller
 ) -> CorrectedRate:
-    judged = {row.position: float(cut.passes(value)) for row, value in scored(rows, metric)}
+    judged = {row.position: float(pass_mark.passes(value)) for row, value in scored(rows, metric)}
     order = draw(run_id, rows, metric)
     # Past the first gap, the labeller chose the rows, and chance did not.
     sample = {row.position: marks[row.position] for row in takewhile(lambda row: row.position in marks, order)}

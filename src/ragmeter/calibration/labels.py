@@ -27,52 +27,52 @@ from ragmeter.store.store import Store
 from ragmeter.utils.text import count, digest, shorten, suggestion
 
 
-class Ask(NamedTuple):
+class LabelPrompt(NamedTuple):
     """A question to the labeller. Yes is always the good verdict."""
 
     words: str
     needs_reference: bool = False
 
 
-_ASKS = {  # the first that a run has is the default
-    "faithfulness": Ask("Do the chunks support all that the answer says? A refusal fails."),
-    "answer_correctness": Ask("Is the answer correct, going by the reference?", True),
-    "context_recall": Ask("Do the chunks hold what the reference says?", True),
-    "answer_relevancy": Ask("Does the answer address the question, right or wrong? A refusal fails."),
-    "context_precision": Ask("Do the chunks that help to answer come first?", True),
-    "context_relevance": Ask("Is most of the chunks' text needed for the reference?", True),
-    "context_utilization": Ask("Does the answer use what the chunks hold of the reference?", True),
-    "noise_sensitivity": Ask("Is the answer free of claims from the chunks that the reference lacks?", True),
-    "self_knowledge": Ask("Are the answer's correct claims all found in the chunks?", True),
-    "abstention": Ask("Did the system answer if the question is answerable, and decline if it is not?"),
-    "rephrase_fidelity": Ask("Does the rephrased query ask the same as the question, with no chatter?"),
-    OVERALL: Ask("Is this a good answer, all in all?", True),
+_PROMPTS = {  # the first that a run has is the default
+    "faithfulness": LabelPrompt("Do the chunks support all that the answer says? A refusal fails."),
+    "answer_correctness": LabelPrompt("Is the answer correct, going by the reference?", True),
+    "context_recall": LabelPrompt("Do the chunks hold what the reference says?", True),
+    "answer_relevancy": LabelPrompt("Does the answer address the question, right or wrong? A refusal fails."),
+    "context_precision": LabelPrompt("Do the chunks that help to answer come first?", True),
+    "context_relevance": LabelPrompt("Is most of the chunks' text needed for the reference?", True),
+    "context_utilization": LabelPrompt("Does the answer use what the chunks hold of the reference?", True),
+    "noise_sensitivity": LabelPrompt("Is the answer free of claims from the chunks that the reference lacks?", True),
+    "self_knowledge": LabelPrompt("Are the answer's correct claims all found in the chunks?", True),
+    "abstention": LabelPrompt("Did the system answer if the question is answerable, and decline if it is not?"),
+    "rephrase_fidelity": LabelPrompt("Does the rephrased query ask the same as the question, with no chatter?"),
+    OVERALL: LabelPrompt("Is this a good answer, all in all?", True),
 }
 _WORDS: dict[str, Mark] = {"good": "pass", "bad": "fail", "skip": "skip", "s": "skip"}
 _WRITTEN: dict[Mark | None, str] = {"pass": "yes", "fail": "no", "skip": "skip", None: ""}
 _TABLES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".xlsx", ".parquet")
 
 
-def asks(run: Run) -> dict[str, Ask]:
+def label_prompts(run: Run) -> dict[str, LabelPrompt]:
     """The metrics that a judge scored in this run."""
     own = {
-        name: Ask(f"Does the answer meet this criterion? {custom['criterion']}", "reference" in custom["uses"])
+        name: LabelPrompt(f"Does the answer meet this criterion? {custom['criterion']}", "reference" in custom["uses"])
         for name, custom in run.provenance.section("custom").items()
         if custom.get("criterion")
     }
     metrics = run.summary.metrics if run.summary else {}
-    return {name: ask for name, ask in (_ASKS | own).items() if name in metrics and metrics[name].scored}
+    return {name: ask for name, ask in (_PROMPTS | own).items() if name in metrics and metrics[name].scored}
 
 
 def require_judged(run: Run) -> None:
     if run.summary is None:
         raise InputError(f"Run {run.run_id} is {run.status}, so rows are missing. Finish it with `run --resume`.")
-    if not run.provenance.judge or not asks(run):
+    if not run.provenance.judge or not label_prompts(run):
         raise InputError(f"No judge scored run {run.run_id} here. Name a run of `ragmeter run` or `ragmeter score`.")
 
 
 def choose_metric(run: Run, metric: str | None) -> str:
-    known = asks(run)
+    known = label_prompts(run)
     if metric is not None and metric not in known:
         raise InputError(f"The judge scored no row of run {run.run_id} on `{metric}`. {suggestion(metric, known)}")
     return metric or next(iter(known))
@@ -86,7 +86,7 @@ def draw(run_id: str, rows: Sequence[Row], metric: str) -> list[Row]:
     return sorted((row for row, _ in scored(rows, metric)), key=lambda row: digest([run_id, row.position]))
 
 
-def shown(row: Row, metric: str, ask: Ask) -> dict[str, str]:
+def shown(row: Row, metric: str, ask: LabelPrompt) -> dict[str, str]:
     """A row's texts by heading. Nothing that the judge said is among them."""
     case, answer = row.case, row.answer
     texts = {
@@ -105,7 +105,7 @@ def write_sheet(
 ) -> None:
     if path.exists():
         raise InputError(f"{path} exists, and may hold verdicts. Read it with --read, or name a new file.")
-    ask = asks(run)[metric]
+    ask = label_prompts(run)[metric]
     texts = [shown(row, metric, ask) for row in sample]
     found = dict.fromkeys(heading for row in texts for heading in row)
     headings = sorted(found, key=lambda heading: (heading != "history", heading.startswith("chunk")))
@@ -130,7 +130,7 @@ def read_sheet(path: Path, run: Run, rows: Sequence[Row], *, by_model: bool) -> 
     labellers: tuple[Labeller, ...] = ("person", "model")
     known = {
         _key(run, metric, labeller, row): (metric, labeller, row.position)
-        for metric in asks(run)
+        for metric in label_prompts(run)
         for row, _ in scored(rows, metric)
         for labeller in labellers
     }
@@ -171,7 +171,7 @@ def _mark(cell: JsonValue) -> Mark | None:
 
 
 @dataclass(frozen=True)
-class Subject:
+class LabelledSet:
     name: str
     cases: Sequence[Case]  # each with its recorded answer and its labels
     labeller: Labeller
@@ -181,22 +181,22 @@ class Subject:
     rows: Sequence[Row] = ()  # the run's, one for each case
 
 
-def find_subject(name: str, store: Store, reading: ReadingSettings, *, by_model: bool) -> Subject:
+def load_labelled_set(name: str, store: Store, reading: ReadingSettings, *, by_model: bool) -> LabelledSet:
     path = Path(name)
     if path.is_file() or path.suffix.lower() in _TABLES:
         return _from_file(path, reading, "model" if by_model else "person")
     return _from_run(name, store, by_model)
 
 
-def _from_file(path: Path, reading: ReadingSettings, labeller: Labeller) -> Subject:
+def _from_file(path: Path, reading: ReadingSettings, labeller: Labeller) -> LabelledSet:
     dataset = load_dataset(path, reading)
     if any(case.recorded is None for case in dataset.cases):
         raise InputError(f"{dataset.name} has no recorded answers to judge. Add a `response` column.")
     cure = "Add a column such as `labels.faithfulness`, with 1 for good and 0 for bad."
-    return Subject(dataset.name, dataset.cases, labeller, dataset.notes, cure)
+    return LabelledSet(dataset.name, dataset.cases, labeller, dataset.notes, cure)
 
 
-def _from_run(name: str, store: Store, by_model: bool) -> Subject:
+def _from_run(name: str, store: Store, by_model: bool) -> LabelledSet:
     with store.reading() as db:
         run = find_run(db, name)
         require_judged(run)
@@ -219,4 +219,4 @@ def _from_run(name: str, store: Store, by_model: bool) -> Subject:
             notes.append(f"The labeller skipped {count(skipped, 'row')} on {metric}, where the judge may do worse.")
     cases = [row.case.model_copy(update={"recorded": row.answer, "labels": labels[row.position]}) for row in rows]
     cure = f"Give some with `ragmeter label {run.run_id}{' --by-model' if by_model else ''}`."
-    return Subject(f"run {run.run_id}", cases, labeller, tuple(notes), cure, run, rows)
+    return LabelledSet(f"run {run.run_id}", cases, labeller, tuple(notes), cure, run, rows)

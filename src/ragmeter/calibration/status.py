@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from pydantic import JsonValue
 
-from ragmeter.calibration.labels import asks
-from ragmeter.calibration.verdicts import cut_for
+from ragmeter.calibration.labels import label_prompts
+from ragmeter.calibration.verdicts import pass_mark_for
 from ragmeter.calibration.wording import CALIBRATION_NOTE, calibration_sentence
 from ragmeter.comparison.comparability import measured_with
 from ragmeter.errors import CannotMeasure
 from ragmeter.metrics.overall import OVERALL
-from ragmeter.models.calibration import Calibration, CorrectedRate, JudgeStanding
+from ragmeter.models.calibration import Calibration, CalibrationStatus, CorrectedRate
 from ragmeter.models.rows import Row
 from ragmeter.models.runs import Provenance, Run, Summary
 from ragmeter.store.calibration import newest_calibration, read_labels
@@ -27,7 +27,7 @@ def judge_key(provenance: Provenance, metric: str) -> str:
     return digest([metric, *measured_with(provenance, metric).values()])
 
 
-def judge_standing(store: Store, run: Run) -> JudgeStanding:
+def calibration_status(store: Store, run: Run) -> CalibrationStatus:
     """As it is now, not as it was when the run ended. It opens the store, so do not call it while reading."""
     standing = _calibrations(store, run)
     if not standing.notes:
@@ -43,11 +43,11 @@ def judge_standing(store: Store, run: Run) -> JudgeStanding:
     rates: dict[str, CorrectedRate] = {}
     for (metric, labeller), marks in labels.items():
         if labeller == "person" or (metric, "person") not in labels:
-            rates[metric] = correct(run.run_id, rows, metric, cut_for(run, metric), marks, labeller)
+            rates[metric] = correct(run.run_id, rows, metric, pass_mark_for(run, metric), marks, labeller)
     return standing.model_copy(update={"corrected_pass_rates": rates})
 
 
-def with_standing(run: Run, standing: JudgeStanding) -> Run:
+def with_calibration_notes(run: Run, standing: CalibrationStatus) -> Run:
     """The run with today's notes on calibration in place of those that it was stored with."""
     if run.summary is None:
         return run
@@ -64,18 +64,20 @@ def with_judge_notes(
     return summary.model_copy(update={"notes": (*summary.notes, *own_work, *notes)})
 
 
-def _calibrations(store: Store, run: Run) -> JudgeStanding:
-    metrics = list(asks(run)) if run.provenance.judge else []
+def _calibrations(store: Store, run: Run) -> CalibrationStatus:
+    metrics = list(label_prompts(run)) if run.provenance.judge else []
     if not metrics:
-        return JudgeStanding()
+        return CalibrationStatus()
     found: dict[str, Calibration] = {}
     try:
         for metric in metrics:
             if calibration := newest_calibration(store, judge_key(run.provenance, metric)):
                 found[metric] = calibration
     except CannotMeasure as error:
-        return JudgeStanding(notes=(f"{CALIBRATION_NOTE} is unknown: {error}",))
-    notes = [calibration_sentence(calibration, cut_for(run, metric).mark) for metric, calibration in found.items()]
+        return CalibrationStatus(notes=(f"{CALIBRATION_NOTE} is unknown: {error}",))
+    notes = [
+        calibration_sentence(calibration, pass_mark_for(run, metric).mark) for metric, calibration in found.items()
+    ]
     if not found:
         notes.append(
             f"{CALIBRATION_NOTE} is unknown: it has never been calibrated. "
@@ -83,7 +85,7 @@ def _calibrations(store: Store, run: Run) -> JudgeStanding:
         )
     elif others := [metric for metric in metrics if metric not in found and metric != OVERALL]:
         notes.append(f"{CALIBRATION_NOTE} is unknown on {', '.join(others)}: there it has never been calibrated.")
-    return JudgeStanding(calibrations=found, notes=tuple(notes))
+    return CalibrationStatus(calibrations=found, notes=tuple(notes))
 
 
 def _own_work(provenance: Provenance, rows: Sequence[Row], facts: Mapping[str, JsonValue]) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from ragmeter.models.runs import Run
 
 
 @dataclass(frozen=True)
-class Cut:
+class PassMark:
     """Where a metric divides pass from fail. A score at the mark passes."""
 
     mark: float
@@ -23,12 +23,12 @@ class Cut:
         return self.merit(score) >= self.merit(self.mark)
 
 
-def cut_for(run: Run, metric: str) -> Cut:
+def pass_mark_for(run: Run, metric: str) -> PassMark:
     """The metric's threshold in the run's profile, or else its pass mark."""
     assert run.summary is not None
     version = run.provenance.metrics.get(metric)
     mark = run.provenance.section("thresholds").get(metric, run.summary.pass_mark)
-    return Cut(mark, bool(version and version.lower_is_better))
+    return PassMark(mark, bool(version and version.lower_is_better))
 
 
 def scored(rows: Sequence[Row], metric: str) -> list[tuple[Row, float]]:

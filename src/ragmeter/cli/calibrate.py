@@ -28,16 +28,16 @@ def calibrate(
     as_json: AsJson = False,
 ) -> None:
     """Measure the judge against labels. Exits 0 if it clears 80% agreement, 1 if it misses, 3 if more are needed."""
-    from ragmeter.calibration.labels import find_subject
+    from ragmeter.calibration.labels import load_labelled_set
     from ragmeter.config.profile import Profile, amend, load_profile
     from ragmeter.evaluation.calibrate import calibrate_judges
     from ragmeter.store.store import Store
 
     store, profiles = Store(), [load_profile(path) for path in profile or ()]
     settings = amend(profiles[0] if profiles else Profile(), reading=reading(column, sheet))
-    subject = find_subject(source, store, settings.reading, by_model=by_model)
+    data = load_labelled_set(source, store, settings.reading, by_model=by_model)
     with showing_progress():
-        report = calibrate_judges(subject, profiles, store, metrics=names(metrics), noise=noise)
+        report = calibrate_judges(data, profiles, store, metrics=names(metrics), noise=noise)
     if as_json:
         print_json(report)
     else:

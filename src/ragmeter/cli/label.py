@@ -79,10 +79,10 @@ def _ask_for_labels(
     *,
     stderr: bool,
 ) -> None:
-    from ragmeter.calibration.labels import asks, shown
+    from ragmeter.calibration.labels import label_prompts, shown
     from ragmeter.store.calibration import label_change
 
-    screen, ask = console(stderr=stderr), asks(run)[metric]
+    screen, ask = console(stderr=stderr), label_prompts(run)[metric]
     done = [row for row in sample if row.position in marks]
     waiting = [row for row in sample if row.position not in marks]
     if not waiting:
@@ -139,13 +139,13 @@ def _reply(screen: Console, words: Sequence[str]) -> str:
 
 
 def _print_labels(store: "Store", run: Run, as_json: bool) -> None:
-    from ragmeter.calibration.status import judge_standing
+    from ragmeter.calibration.status import calibration_status
     from ragmeter.calibration.wording import corrected_sentences
     from ragmeter.store.calibration import read_labels
 
     with store.reading() as db:
         tallies = {whose: Counter(marks.values()) for whose, marks in read_labels(db, run.run_id).items()}
-    rates = judge_standing(store, run).corrected_pass_rates
+    rates = calibration_status(store, run).corrected_pass_rates
     if as_json:
         counts = [
             {

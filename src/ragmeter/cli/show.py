@@ -37,7 +37,7 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Show a run's figures, diagnosis and worst rows, or one row's details."""
-    from ragmeter.calibration.status import judge_standing, with_standing
+    from ragmeter.calibration.status import calibration_status, with_calibration_notes
     from ragmeter.calibration.wording import corrected_sentences
     from ragmeter.store.comparisons import stored_comparison
     from ragmeter.store.drift import stored_drift
@@ -52,8 +52,8 @@ def show(
         run = find_run(db, name)
         rows = read_rows(db, run.run_id) if as_json else []
         comparison, drift = stored_comparison(db, run.run_id), stored_drift(db, run.run_id)
-    standing = judge_standing(Store(), run)
-    run = with_standing(run, standing)
+    standing = calibration_status(Store(), run)
+    run = with_calibration_notes(run, standing)
     if as_json:
         calibration = standing.model_dump(mode="json", exclude={"notes"})
         print_run_json(run, rows, comparison=comparison, drift=drift, **calibration)

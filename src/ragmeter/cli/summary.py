@@ -20,10 +20,10 @@ _STYLES = {Exit.FINE: "bold green", Exit.QUALITY_FAILED: "bold red"}
 
 
 def print_run_json(run: Run, rows: Sequence[Row], **more: object) -> None:
-    from ragmeter.comparison.comparability import stamp_field, stamps_of_run
+    from ragmeter.comparison.comparability import digests_of_run, measured_with_field
 
-    stamps = stamps_of_run(run.provenance)
-    listed = [row.fields() | {"trace_url": trace_url(run, row)} | stamp_field(stamps, row) for row in rows]
+    stamps = digests_of_run(run.provenance)
+    listed = [row.fields() | {"trace_url": trace_url(run, row)} | measured_with_field(stamps, row) for row in rows]
     print_json(run.fields() | more | {"rows": listed})
 
 

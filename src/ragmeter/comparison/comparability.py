@@ -21,7 +21,7 @@ _JUDGE_PARTS = {
 _COLUMN = "measured_with"
 _LOWER_IS_BETTER = ":lower"  # after the digest
 
-Stamps = frozenset[tuple[str, str]]  # of metric and digest: a file that was put together may have several for a metric
+Digests = frozenset[tuple[str, str]]  # of metric and digest: a file that was put together may have several for a metric
 
 
 def measured_with(provenance: Provenance, metric: str) -> dict[str, JsonValue]:
@@ -68,7 +68,7 @@ def require_comparable(base: Run, candidate: Provenance) -> None:
         )
 
 
-def stamps_of_run(provenance: Provenance) -> Stamps:
+def digests_of_run(provenance: Provenance) -> Digests:
     """Users commit exports as baselines, so the digests must stay as they are from one release to the next."""
     if not provenance.judge:
         return frozenset()
@@ -90,25 +90,25 @@ def _without_address(identity: JsonValue) -> JsonValue:
     return {key: value for key, value in identity.items() if key != "base_url"}
 
 
-def stamp_field(stamps: Stamps, row: Row) -> dict[str, JsonValue]:
-    """Nothing for imported scores, which keep whatever stamp they came with."""
-    digests = dict(stamps)
-    scored = (name for name, score in row.scores.items() if score.status == "scored" and name in digests)
-    return {_COLUMN: " ".join(f"{name}={digests[name]}" for name in scored)} if stamps else {}
+def measured_with_field(digests: Digests, row: Row) -> dict[str, JsonValue]:
+    """Nothing for imported scores, which keep whatever digest they came with."""
+    by_metric = dict(digests)
+    scored = (name for name, score in row.scores.items() if score.status == "scored" and name in by_metric)
+    return {_COLUMN: " ".join(f"{name}={by_metric[name]}" for name in scored)} if digests else {}
 
 
-def stamps_of_file(cases: Iterable[Case]) -> Stamps:
+def digests_of_file(cases: Iterable[Case]) -> Digests:
     cells = {cell for case in cases if isinstance(cell := case.extra.get(_COLUMN), str)}
     words = (word.partition("=") for cell in cells for word in cell.split())
     return frozenset((metric, digested) for metric, _, digested in words if digested)
 
 
-def stated_directions(stamps: Stamps) -> dict[str, bool]:
+def stated_directions(digests: Digests) -> dict[str, bool]:
     """For each metric, whether lower is better."""
-    return {metric: digested.endswith(_LOWER_IS_BETTER) for metric, digested in stamps}
+    return {metric: digested.endswith(_LOWER_IS_BETTER) for metric, digested in digests}
 
 
-def require_same_stamps(both: str, base: Stamps, candidate: Stamps) -> None:
+def require_same_digests(both: str, base: Digests, candidate: Digests) -> None:
     shared = dict(base).keys() & dict(candidate).keys()
     if differing := sorted({metric for metric, _ in base ^ candidate if metric in shared}):
         raise InputError(

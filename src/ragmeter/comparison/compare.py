@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from ragmeter.comparison.comparability import require_comparable, require_same_stamps
+from ragmeter.comparison.comparability import require_comparable, require_same_digests
 from ragmeter.comparison.pairing import Pairs, match_questions, pair_scores
 from ragmeter.comparison.sides import Side, assumed_directions
 from ragmeter.config.profile import Profile
@@ -16,13 +16,13 @@ from ragmeter.metrics.overall import OVERALL
 from ragmeter.metrics.rephrase_fidelity import REPHRASE_FIDELITY
 from ragmeter.metrics.settings import ScoringSettings, Weights
 from ragmeter.models.comparisons import (
-    Attempt,
     Comparison,
-    Contender,
     Contrast,
     MetricComparison,
     Move,
     PassFail,
+    ScoredAnswer,
+    SideSummary,
     Unpaired,
 )
 from ragmeter.stats.paired import Difference, by_category, paired_difference, pass_flips
@@ -74,7 +74,7 @@ def compare_many(
         coverage = {name: _coverage(name, paired.pairs[name], deciding, rule) for name in deciding}
         evidence.append(Evidence({name: found[name] for name in deciding if name in found}, coverage))
     return [
-        _comparison(paired, found, _overruled(decision, paired, rule, gate), rule, gate, scoring)
+        _comparison(paired, found, _apply_floors_and_guards(decision, paired, rule, gate), rule, gate, scoring)
         for paired, found, decision in zip(everyone, differences, decide_among(evidence, rule), strict=True)
     ]
 
@@ -83,7 +83,7 @@ def _pair(base: Side, candidate: Side, scoring: ScoringSettings) -> _Paired:
     if base.run and candidate.run:
         require_comparable(base.run, candidate.run.provenance)
     if not (base.measured_here and candidate.measured_here):
-        require_same_stamps(f"{base.name} and {candidate.name}", base.stamps, candidate.stamps)
+        require_same_digests(f"{base.name} and {candidate.name}", base.digests, candidate.digests)
     shared = [name for name in candidate.metrics if name in base.metrics]
     if not shared:
         raise InputError(
@@ -91,7 +91,7 @@ def _pair(base: Side, candidate: Side, scoring: ScoringSettings) -> _Paired:
             "no metric is in both. Give the same metric the same name."
         )
     # A run and its export know which way its metrics run, and another file can only guess.
-    declared = [side for side in (base, candidate) if side.measured_here or side.stamps]
+    declared = [side for side in (base, candidate) if side.measured_here or side.digests]
     lower = frozenset[str]().union(*(side.lower_is_better for side in declared or (base, candidate)))
     notes = [
         *base.notes,
@@ -120,14 +120,14 @@ def _pair(base: Side, candidate: Side, scoring: ScoringSettings) -> _Paired:
 
 
 def _with_overall(side: Side, weights: dict[str, float]) -> Side:
-    def completed(attempt: Attempt) -> Attempt:
-        values = {name: value for name, value in attempt.values.items() if name != OVERALL}
+    def completed(answer: ScoredAnswer) -> ScoredAnswer:
+        values = {name: value for name, value in answer.values.items() if name != OVERALL}
         if parts := [name for name in weights if name in values]:
             terms = [weights[name] * value for name in parts if (value := values[name]) is not None]
             values[OVERALL] = sum(terms) / sum(weights[name] for name in parts) if len(terms) == len(parts) else None
-        return replace(attempt, values=values)
+        return replace(answer, values=values)
 
-    return replace(side, attempts=tuple(map(completed, side.attempts)))
+    return replace(side, answers=tuple(map(completed, side.answers)))
 
 
 def _known_parts(sides: Sequence[Side], weights: dict[str, float], shared: list[str]) -> dict[str, float]:
@@ -142,8 +142,8 @@ def _adds_up(side: Side, weights: dict[str, float]) -> bool:
     """Whether the side's overall scores are what these weights make of its other scores."""
     gaps = [
         None if (made := remade.values.get(OVERALL)) is None else abs(made - given)
-        for attempt, remade in zip(side.attempts, _with_overall(side, weights).attempts, strict=True)
-        if attempt.case.answerable and (given := attempt.values.get(OVERALL)) is not None
+        for answer, remade in zip(side.answers, _with_overall(side, weights).answers, strict=True)
+        if answer.case.answerable and (given := answer.values.get(OVERALL)) is not None
     ]
     return bool(gaps) and all(gap is not None and gap <= _ROUNDING for gap in gaps)
 
@@ -156,7 +156,7 @@ def _notes(base: Side, candidate: Side, shared: list[str]) -> Iterator[str]:
             yield f"The system failed on {count(failures, 'row')} of {side.name}. Those count as the worst score."
     before, now = base.measured_here, candidate.measured_here
     if not (before and now):
-        if not (base.stamps and candidate.stamps):
+        if not (base.digests and candidate.digests):
             yield "Scores from a file do not say what made them. The verdict holds only if one judge scored both sides."
         return
     models = [run.provenance.judge_facts.get("models") for run in (before, now)]
@@ -215,7 +215,7 @@ def _differences(paired: _Paired, gate: GateSettings) -> dict[str, Difference]:
     }
 
 
-def _overruled(decision: Decision, paired: _Paired, rule: Rule, gate: GateSettings) -> Decision:
+def _apply_floors_and_guards(decision: Decision, paired: _Paired, rule: Rule, gate: GateSettings) -> Decision:
     """What holds whatever the base did."""
     candidate = paired.candidate
     for name, floor in gate.floors.items():
@@ -227,7 +227,7 @@ def _overruled(decision: Decision, paired: _Paired, rule: Rule, gate: GateSettin
             return Decision(
                 "shelve", f"{name} is {mean:.3f}, {'over its limit' if lower else 'under its floor'} of {floor:g}."
             )
-    before, now = (_failures(side) / len(side.attempts) for side in (paired.base, candidate))
+    before, now = (_failures(side) / len(side.answers) for side in (paired.base, candidate))
     if decision.verdict == "ship" and now > max(before, 1 - COVERAGE_FLOOR) + TIE:
         return Decision("inconclusive", f"The candidate failed on {now:.0%} of its rows, and the base on {before:.0%}.")
     if decision.verdict == "ship" and rule.policy == "improve" and _won_by_declining(paired, rule):
@@ -253,16 +253,16 @@ def _won_by_declining(paired: _Paired, rule: Rule) -> bool:
 def _own_mean(side: Side, metric: str, worst: float) -> float | None:
     """Over all of a side's questions, paired or not."""
     by_question: dict[str, list[float]] = {}
-    for attempt in side.attempts:
-        if metric in attempt.values:
-            value = worst if attempt.system_failed else attempt.values[metric]
-            by_question.setdefault(attempt.case.id, []).extend([] if value is None else [value])
+    for answer in side.answers:
+        if metric in answer.values:
+            value = worst if answer.system_failed else answer.values[metric]
+            by_question.setdefault(answer.case.id, []).extend([] if value is None else [value])
     means = [sum(values) / len(values) for values in by_question.values() if values]
     return sum(means) / len(means) if means and len(means) >= COVERAGE_FLOOR * len(by_question) - TIE else None
 
 
 def _failures(side: Side) -> int:
-    return sum(attempt.system_failed for attempt in side.attempts)
+    return sum(answer.system_failed for answer in side.answers)
 
 
 def _comparison(
@@ -290,8 +290,8 @@ def _comparison(
         min_gain=rule.min_gain,
         margin=rule.margin,
         primary=rule.primary,
-        base=_contender(paired.base),
-        candidate=_contender(paired.candidate),
+        base=_side_summary(paired.base),
+        candidate=_side_summary(paired.candidate),
         metrics=metrics,
         worsened=worsened,
         improved=improved,
@@ -335,10 +335,10 @@ def _moves(pairs: Pairs, lower: bool) -> tuple[tuple[Move, ...], tuple[Move, ...
     return furthest(-1), furthest(1)
 
 
-def _contender(side: Side) -> Contender:
-    return Contender(
+def _side_summary(side: Side) -> SideSummary:
+    return SideSummary(
         name=side.name,
         run_id=side.run.run_id if side.run else None,
-        questions=len({attempt.case.id for attempt in side.attempts}),
+        questions=len({answer.case.id for answer in side.answers}),
         system_failures=_failures(side),
     )

@@ -66,11 +66,11 @@ def match_questions(base: Side, candidate: Side) -> tuple[list[Match], list[Unpa
 
 
 def _states(side: Side, name: str) -> bool:
-    return side.measured_here is not None or any(getattr(attempt.case, name) for attempt in side.attempts)
+    return side.measured_here is not None or any(getattr(answer.case, name) for answer in side.answers)
 
 
 def _expected(question: Question, name: str) -> set[str]:
-    return {" ".join(text.split()) for attempt in question.attempts for text in getattr(attempt.case, name)}
+    return {" ".join(text.split()) for answer in question.answers for text in getattr(answer.case, name)}
 
 
 def _same_wording(base: Question, candidate: Question) -> bool:
@@ -113,9 +113,9 @@ def pair_scores(
 def _mean(question: Question, metric: str, worst: float) -> float | str:
     """The mean of the repeats, or why there is none. A failure of the system is its worst score."""
     values = [
-        worst if attempt.system_failed else attempt.values[metric]
-        for attempt in question.attempts
-        if metric in attempt.values
+        worst if answer.system_failed else answer.values[metric]
+        for answer in question.answers
+        if metric in answer.values
     ]
     scored = [value for value in values if value is not None]
     if 2 * len(scored) < len(values):
@@ -124,14 +124,14 @@ def _mean(question: Question, metric: str, worst: float) -> float | str:
 
 
 def _declined_share(question: Question) -> float:
-    return sum(attempt.declined for attempt in question.attempts) / len(question.attempts)
+    return sum(answer.declined for answer in question.answers) / len(question.answers)
 
 
 def _parts(question: Question, parts: Collection[str]) -> set[frozenset[str]]:
     return {
-        frozenset(attempt.values.keys() & parts if attempt.case.answerable else ())
-        for attempt in question.attempts
-        if not attempt.system_failed
+        frozenset(answer.values.keys() & parts if answer.case.answerable else ())
+        for answer in question.answers
+        if not answer.system_failed
     }
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 
-from ragmeter.comparison.comparability import Stamps, stamps_of_file, stamps_of_run, stated_directions
+from ragmeter.comparison.comparability import Digests, digests_of_file, digests_of_run, stated_directions
 from ragmeter.config.profile import Profile
 from ragmeter.dataset.cases import derived_id
 from ragmeter.dataset.names import counts_faults
@@ -14,7 +14,7 @@ from ragmeter.dataset.results import Results, Scale, read_results
 from ragmeter.errors import InputError
 from ragmeter.metrics.catalog import built_in
 from ragmeter.metrics.overall import OVERALL
-from ragmeter.models.comparisons import Attempt
+from ragmeter.models.comparisons import ScoredAnswer
 from ragmeter.models.rows import Case
 from ragmeter.models.runs import Run
 from ragmeter.store.comparisons import read_scored_answers
@@ -28,7 +28,7 @@ class Side:
     name: str
     metrics: tuple[str, ...]
     lower_is_better: frozenset[str]
-    attempts: tuple[Attempt, ...]
+    answers: tuple[ScoredAnswer, ...]
     run: Run | None = None
     notes: tuple[str, ...] = ()
     other_columns: frozenset[str] = frozenset()  # of a file
@@ -39,17 +39,17 @@ class Side:
         return self.run if self.run and self.run.kind != "import" else None
 
     @cached_property
-    def stamps(self) -> Stamps:
-        own = stamps_of_run(self.run.provenance) if self.run else frozenset()
-        return own or stamps_of_file(attempt.case for attempt in self.attempts)
+    def digests(self) -> Digests:
+        own = digests_of_run(self.run.provenance) if self.run else frozenset()
+        return own or digests_of_file(answer.case for answer in self.answers)
 
 
 @dataclass
 class Question:
-    """All attempts at one question on one side."""
+    """All answers to one question on one side."""
 
     case: Case
-    attempts: list[Attempt] = field(default_factory=list)
+    answers: list[ScoredAnswer] = field(default_factory=list)
 
     @property
     def wording(self) -> str | None:
@@ -58,8 +58,8 @@ class Question:
 
 def questions_of(side: Side) -> dict[str, Question]:
     questions: dict[str, Question] = {}
-    for attempt in side.attempts:
-        questions.setdefault(attempt.case.id, Question(attempt.case)).attempts.append(attempt)
+    for answer in side.answers:
+        questions.setdefault(answer.case.id, Question(answer.case)).answers.append(answer)
     return questions
 
 
@@ -103,8 +103,8 @@ def load_side(
 
 
 def file_side(results: Results, profile: Profile) -> Side:
-    attempts = tuple(
-        Attempt(
+    answers = tuple(
+        ScoredAnswer(
             row.case,
             system_failed=bool(row.case.recorded and row.case.recorded.error is not None),
             values={name: value for name, value in row.values.items() if row.statuses[name] != "not_applicable"},
@@ -115,15 +115,15 @@ def file_side(results: Results, profile: Profile) -> Side:
     lower = frozenset(name for name, is_lower in directions(results, profile).items() if is_lower)
     notes = tuple(f"{results.name}: {note}" for note in results.notes)
     unread = frozenset(column for column, read_as in results.columns.items() if read_as is None)
-    return Side(results.name, results.metrics, lower, attempts, notes=notes, other_columns=unread)
+    return Side(results.name, results.metrics, lower, answers, notes=notes, other_columns=unread)
 
 
 def run_side(db: Database, run: Run) -> Side:
     require_scores(run)
-    attempts = read_scored_answers(db, run)
+    answers = read_scored_answers(db, run)
     metrics = run.provenance.metrics
     lower = frozenset(name for name, metric in metrics.items() if metric.lower_is_better)
-    return Side(f"{run.run_id} ({run.label or run.profile})", tuple(metrics), lower, tuple(attempts), run)
+    return Side(f"{run.run_id} ({run.label or run.profile})", tuple(metrics), lower, tuple(answers), run)
 
 
 def require_scores(run: Run) -> None:
@@ -135,7 +135,7 @@ def require_scores(run: Run) -> None:
 
 def directions(results: Results, profile: Profile) -> dict[str, bool]:
     """For each metric of a file, whether lower is better."""
-    stated = stated_directions(stamps_of_file(row.case for row in results.rows))
+    stated = stated_directions(digests_of_file(row.case for row in results.rows))
     return {name: stated.get(name, lower_is_better(name, profile)) for name in results.metrics}
 
 

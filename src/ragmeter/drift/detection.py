@@ -23,7 +23,7 @@ from ragmeter.errors import InputError
 from ragmeter.judge.canary import current_epoch
 from ragmeter.metrics.catalog import built_in
 from ragmeter.metrics.overall import OVERALL
-from ragmeter.models.drift import Alarm, DriftReport, Fallen, MetricDrift, Point
+from ragmeter.models.drift import Alarm, DriftReport, MetricDrift, Point, ScoreDrop
 from ragmeter.models.runs import Run
 from ragmeter.stats.drift import WARM_UP, Drift, Episode, drift_in_means, drift_in_scores, merge_episodes
 from ragmeter.stats.sample import Floats
@@ -210,7 +210,7 @@ def _report(
 def _metric(watched: _Watched, scores: QuestionScores | None) -> MetricDrift:
     found, points = watched.drift, watched.points
     questions = [
-        Fallen(name=scores.ids[column], user_input=scores.texts[column], before=fall.before, after=fall.after)
+        ScoreDrop(name=scores.ids[column], user_input=scores.texts[column], before=fall.before, after=fall.after)
         for column, fall in found.questions[:_QUESTIONS_NAMED]
         if scores
     ]
@@ -232,7 +232,7 @@ def _metric(watched: _Watched, scores: QuestionScores | None) -> MetricDrift:
             )
             for one in found.episodes
         ),
-        categories=tuple(Fallen(name=name, before=fall.before, after=fall.after) for name, fall in found.categories),
+        categories=tuple(ScoreDrop(name=name, before=fall.before, after=fall.after) for name, fall in found.categories),
         questions=tuple(questions),
     )
     if watched.hidden is None:

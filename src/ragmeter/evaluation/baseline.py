@@ -6,11 +6,11 @@ from datetime import timedelta
 from pathlib import Path
 
 from ragmeter.comparison.comparability import (
+    digests_of_run,
     measured_otherwise,
     mismatch,
     require_comparable,
-    require_same_stamps,
-    stamps_of_run,
+    require_same_digests,
 )
 from ragmeter.comparison.compare import only_primary
 from ragmeter.comparison.pairing import match_questions
@@ -22,7 +22,7 @@ from ragmeter.evaluation.clients import check_reachable
 from ragmeter.evaluation.plan import Plan, plan_run, planned_provenance
 from ragmeter.evaluation.runs import evaluate, prepare_run
 from ragmeter.metrics.overall import OVERALL
-from ragmeter.models.comparisons import Attempt
+from ragmeter.models.comparisons import ScoredAnswer
 from ragmeter.models.runs import Options, Run
 from ragmeter.store.rows import read_rows
 from ragmeter.store.runs import pinned_baseline
@@ -38,7 +38,7 @@ def prepare_baseline(name: str, plan: Plan, store: Store, *, judge_again: bool =
     base = load_side(name, store, plan.profile)
     planned = planned_provenance(plan, store.home)
     require_gate_metrics(plan)
-    asked = Side("", (), frozenset(), tuple(Attempt(case, False, {}) for case in plan.cases))
+    asked = Side("", (), frozenset(), tuple(ScoredAnswer(case, False, {}) for case in plan.cases))
     if not match_questions(base, asked)[0]:
         raise InputError(f"The baseline {base.name} shares no question with {plan.dataset.name}. Choose another.")
     _require_a_primary(plan, base)
@@ -47,7 +47,7 @@ def prepare_baseline(name: str, plan: Plan, store: Store, *, judge_again: bool =
     if base.run:
         require_comparable(base.run, planned)
     if not base.measured_here:
-        require_same_stamps(f"{base.name} and this run", base.stamps, stamps_of_run(planned))
+        require_same_digests(f"{base.name} and this run", base.digests, digests_of_run(planned))
     primary = plan.profile.gate.metric
     if primary not in (None, OVERALL, *base.metrics) or not planned.metrics.keys() & base.metrics:
         raise InputError(f"The baseline {base.name} has no scores for {primary or 'these metrics'}. Choose another.")

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from ragmeter.calibration.agreement import GOOD_FROM, Judged, measure_agreement, measure_difference, measure_noise
-from ragmeter.calibration.labels import Subject
+from ragmeter.calibration.labels import LabelledSet
 from ragmeter.calibration.status import judge_key
 from ragmeter.calibration.wording import CALIBRATION_NOTE
 from ragmeter.config.profile import Profile
@@ -22,25 +22,25 @@ from ragmeter.utils.text import count, shorten
 
 
 def calibrate_judges(
-    subject: Subject, profiles: Sequence[Profile], store: Store, *, metrics: Sequence[str] = (), noise: bool = False
+    data: LabelledSet, profiles: Sequence[Profile], store: Store, *, metrics: Sequence[str] = (), noise: bool = False
 ) -> CalibrationReport:
     """With no profile, a run's own scores are measured, and a file is judged by the embedded judge."""
     if len(profiles) > 2:
         raise InputError(f"{len(profiles)} judges were given. Set two side by side at a time.")
-    if subject.run and noise and not profiles:
+    if data.run and noise and not profiles:
         raise InputError("--noise asks the judge again. Name it with --profile.")
-    labelled = _labelled_metrics(subject, metrics, noise)
-    own_scores = subject.run is not None and not profiles
-    unscored = [metric for metric in labelled if own_scores and all(metric not in row.scores for row in subject.rows)]
+    labelled = _labelled_metrics(data, metrics, noise)
+    own_scores = data.run is not None and not profiles
+    unscored = [metric for metric in labelled if own_scores and all(metric not in row.scores for row in data.rows)]
     if len(unscored) < len(labelled) and not metrics:
         labelled = [metric for metric in labelled if metric not in unscored]
-    cases = [case for case in subject.cases if not labelled or case.labels.keys() & labelled]
-    plans = [] if own_scores else [_plan(each, subject, cases, metrics or labelled) for each in profiles or [Profile()]]
-    judged = [_judge(plan, store, cache=True) for plan in plans] or [_as_stored(subject)]
+    cases = [case for case in data.cases if not labelled or case.labels.keys() & labelled]
+    plans = [] if own_scores else [_plan(each, data, cases, metrics or labelled) for each in profiles or [Profile()]]
+    judged = [_judge(plan, store, cache=True) for plan in plans] or [_as_stored(data)]
     reports = []
     for place, one in enumerate(judged):
         found = {metric: measure_agreement(one, metric) for metric in labelled}
-        _keep(store, subject, one, found)
+        _keep(store, data, one, found)
         report = JudgeReport(
             name=_name(one), identity=one.run.provenance.judge, metrics=found, notes=() if own_scores else _notes(one)
         )
@@ -53,35 +53,35 @@ def calibrate_judges(
     differences = {metric: measure_difference(judged[0], judged[1], metric) for metric in compared}
     standings = {standing for report in reports for standing in _standings(report)}
     return CalibrationReport(
-        source=subject.name,
-        labeller=subject.labeller if labelled else None,
+        source=data.name,
+        labeller=data.labeller if labelled else None,
         standing=next((standing for standing in EXIT_CODES if standing in standings), None),
         judges=tuple(reports),
         differences={metric: difference for metric, difference in differences.items() if difference},
-        notes=(*subject.notes, *_on_labels(cases, labelled, unscored)),
+        notes=(*data.notes, *_on_labels(cases, labelled, unscored)),
     )
 
 
-def _labelled_metrics(subject: Subject, wanted: Sequence[str], noise: bool) -> list[str]:
-    found = list(dict.fromkeys(metric for case in subject.cases for metric in case.labels))
+def _labelled_metrics(data: LabelledSet, wanted: Sequence[str], noise: bool) -> list[str]:
+    found = list(dict.fromkeys(metric for case in data.cases for metric in case.labels))
     missing = [metric for metric in wanted if metric not in found]
     if not noise and (missing or not found):
         which = f" on {missing[0]}" if missing else ""
-        raise InputError(f"There are no labels{which} in {subject.name}. {subject.cure}")
+        raise InputError(f"There are no labels{which} in {data.name}. {data.cure}")
     metrics = [metric for metric in found if not wanted or metric in wanted]
-    for case in subject.cases:
+    for case in data.cases:
         if odd := [metric for metric in metrics if not 0 <= case.labels.get(metric, 0) <= 1]:
             raise InputError(
-                f"{subject.name}: `{shorten(case.user_input, 60)}` has the label {case.labels[odd[0]]:g} on {odd[0]}. "
+                f"{data.name}: `{shorten(case.user_input, 60)}` has the label {case.labels[odd[0]]:g} on {odd[0]}. "
                 "Turn ratings into 1 for good and 0 for bad."
             )
     return metrics
 
 
-def _plan(profile: Profile, subject: Subject, cases: Sequence[Case], metrics: Sequence[str]) -> Plan:
+def _plan(profile: Profile, data: LabelledSet, cases: Sequence[Case], metrics: Sequence[str]) -> Plan:
     if problem := profile.unknown_metric(metrics):
-        raise InputError(f"{subject.name}: {problem} --metrics says which labels to use.")
-    dataset = Dataset(subject.name, tuple(cases), tuple(range(1, len(cases) + 1)), {}, ())
+        raise InputError(f"{data.name}: {problem} --metrics says which labels to use.")
+    dataset = Dataset(data.name, tuple(cases), tuple(range(1, len(cases) + 1)), {}, ())
     plan = plan_run(profile.model_copy(update={"sut": None}), Options(metrics=tuple(metrics)), dataset)
     return replace(plan, metrics=tuple(each for each in plan.metrics if each.name not in plan.optional_metrics))
 
@@ -94,10 +94,10 @@ def _judge(plan: Plan, store: Store, *, cache: bool) -> Judged:
     return Judged(*evaluate(prepare_run(plan, store, kind="score", save=False, cache=cache)))
 
 
-def _as_stored(subject: Subject) -> Judged:
-    assert subject.run is not None
-    pairs = zip(subject.rows, subject.cases, strict=True)
-    return Judged(subject.run, [row.model_copy(update={"case": case}) for row, case in pairs])
+def _as_stored(data: LabelledSet) -> Judged:
+    assert data.run is not None
+    pairs = zip(data.rows, data.cases, strict=True)
+    return Judged(data.run, [row.model_copy(update={"case": case}) for row, case in pairs])
 
 
 def _name(judged: Judged) -> str:
@@ -126,7 +126,7 @@ def _on_labels(cases: Sequence[Case], metrics: Sequence[str], unscored: Sequence
         yield f"Found {count(between, 'label')} between 0 and 1. From {GOOD_FROM} up, a label counts as a pass."
 
 
-def _keep(store: Store, subject: Subject, judged: Judged, found: Mapping[str, MetricAgreement]) -> None:
+def _keep(store: Store, data: LabelledSet, judged: Judged, found: Mapping[str, MetricAgreement]) -> None:
     provenance = judged.run.provenance
     measured = {metric: result for metric, result in found.items() if result.standing != "unmeasured"}
     for metric, result in measured.items():
@@ -135,8 +135,8 @@ def _keep(store: Store, subject: Subject, judged: Judged, found: Mapping[str, Me
             judge=provenance.judge,
             metric=metric,
             metric_version=provenance.metrics[metric].version,
-            labeller=subject.labeller,
-            source=subject.name,
+            labeller=data.labeller,
+            source=data.name,
             calibrated_at=datetime.now(UTC),
             **result.model_dump(include={"pass_mark", "labels", "agreement", "ci", "kappa", "standing"}),
         )

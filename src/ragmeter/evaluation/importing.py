@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from importlib.metadata import version
 from typing import Any
 
-from ragmeter.comparison.comparability import require_same_stamps, stamps_of_file, stamps_of_run
+from ragmeter.comparison.comparability import digests_of_file, digests_of_run, require_same_digests
 from ragmeter.comparison.sides import directions, lower_is_better
 from ragmeter.config.profile import Profile
 from ragmeter.dataset.cases import Dataset
@@ -46,8 +46,8 @@ class Importer:
             seen[case.id] += 1
         dataset = Dataset(results.name, tuple(row.case for row in rows), (), {}, ())
         provenance = self._provenance(results.name, dataset.hash, directions(results, self.profile))
-        require_same_stamps(
-            f"{results.name} and this profile", stamps_of_file(dataset.cases), stamps_of_run(provenance)
+        require_same_digests(
+            f"{results.name} and this profile", digests_of_file(dataset.cases), digests_of_run(provenance)
         )
         content = [results.name, self.label, [row.model_dump(mode="json") for row in rows], monitored_as_of]
         summary = summarise(rows, self.profile, provenance.metrics, results.notes)

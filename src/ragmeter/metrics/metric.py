@@ -19,7 +19,7 @@ RETRIEVED_NOTHING = Score.of(0, "The system retrieved nothing.")
 class Metric:
     name: str
     score: Callable[[Evidence, ScoringSettings], Awaitable[Score]]
-    needs: tuple[Input, ...] = ()  # without one of them a row is not applicable, and `score` is not called
+    needs: tuple[Input, ...] = ()  # metrics/scoring.py says what becomes of a row that lacks one
     version: str = "1"  # change it when scores change, so that older runs are not compared with newer
     lower_is_better: bool = False
     models: tuple[Model, ...] = ("judge",)  # only these are loaded, or need to be reachable

@@ -52,7 +52,7 @@ class CorrectedRate(Record):
     reason: str | None = None  # why there is no rate
 
 
-class JudgeStanding(Record):
+class CalibrationStatus(Record):
     """How far a run's judge can be trusted, by metric."""
 
     calibrations: dict[str, Calibration] = {}

@@ -10,7 +10,7 @@ Policy = Literal["improve", "no-regression"]
 
 
 @dataclass(frozen=True)
-class Attempt:
+class ScoredAnswer:
     """One row. `values` has the metrics that apply to it, with None for a score that failed."""
 
     case: Case
@@ -61,7 +61,7 @@ class Unpaired(Record):
     metrics: tuple[str, ...] = ()  # empty if it pairs on none
 
 
-class Contender(Record):
+class SideSummary(Record):
     name: str
     run_id: str | None
     questions: int
@@ -77,8 +77,8 @@ class Comparison(Record):
     min_gain: float
     margin: float
     primary: str
-    base: Contender
-    candidate: Contender
+    base: SideSummary
+    candidate: SideSummary
     metrics: dict[str, MetricComparison]
     worsened: tuple[Move, ...]  # on the primary metric, furthest first
     improved: tuple[Move, ...]

@@ -32,7 +32,7 @@ class Alarm(Record):
     cleared: Point | None
 
 
-class Fallen(Record):
+class ScoreDrop(Record):
     """A category or a question."""
 
     name: str
@@ -56,8 +56,8 @@ class MetricDrift(Record):
     tested: int | None = None
     untested: int | None = None
     alarms: tuple[Alarm, ...]  # past and standing
-    categories: tuple[Fallen, ...] = ()
-    questions: tuple[Fallen, ...] = ()
+    categories: tuple[ScoreDrop, ...] = ()
+    questions: tuple[ScoreDrop, ...] = ()
 
 
 class Suspect(Record):

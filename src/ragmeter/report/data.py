@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from ragmeter.calibration.status import judge_standing
+from ragmeter.calibration.status import calibration_status
 from ragmeter.config.profile import Profile
 from ragmeter.config.sections import GateSettings
 from ragmeter.drift.history import read_history
 from ragmeter.metrics.settings import ScoringSettings
-from ragmeter.models.calibration import JudgeStanding
+from ragmeter.models.calibration import CalibrationStatus
 from ragmeter.models.comparisons import Comparison
 from ragmeter.models.drift import DriftReport
 from ragmeter.models.runs import Run
@@ -19,7 +19,7 @@ from ragmeter.store.store import Store
 @dataclass(frozen=True)
 class ReportData:
     run: Run
-    standing: JudgeStanding
+    standing: CalibrationStatus
     comparison: Comparison | None
     comparison_asked_for: bool
     drift: DriftReport | None
@@ -40,7 +40,7 @@ def read_report_data(store: Store, run: Run, baseline: str | None = None) -> Rep
         drift = drift_in_store(store, Profile(name=run.profile))
     return ReportData(
         run,
-        judge_standing(store, run),
+        calibration_status(store, run),
         comparison,
         comparison_asked_for=bool(baseline or run.provenance.options.baseline),
         drift=drift,

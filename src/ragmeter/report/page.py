@@ -19,7 +19,7 @@ from ragmeter.comparison.wording import comparison_blocks
 from ragmeter.drift.history import summary_of
 from ragmeter.drift.wording import drift_blocks
 from ragmeter.metrics.diagnosis import CAUSES
-from ragmeter.models.calibration import JudgeStanding
+from ragmeter.models.calibration import CalibrationStatus
 from ragmeter.models.comparisons import Comparison
 from ragmeter.models.runs import Run, Summary
 from ragmeter.report import charts, findings, wording
@@ -222,7 +222,7 @@ def _provenance(run: Run) -> dict[str, str]:
     return {name: value for name, value in found.items() if value}
 
 
-def _calibration_sentences(run: Run, standing: JudgeStanding) -> list[str]:
+def _calibration_sentences(run: Run, standing: CalibrationStatus) -> list[str]:
     if standing.notes:
         return [*standing.notes, *corrected_sentences(standing.corrected_pass_rates)]
     if run.kind == "import":

@@ -119,7 +119,7 @@ def corrected_rate(labels: Numbers, judged: Numbers, unlabelled: Numbers) -> Est
 
 def judge_changed(at_start: int, asked_at_start: int, now: int, asked_now: int) -> bool:
     """Whether the judge departs from its frozen verdicts significantly more often now than it did at the start."""
-    table = [[now, asked_now - now], [at_start, asked_at_start - at_start]]
+    table = np.array([[now, asked_now - now], [at_start, asked_at_start - at_start]])
     return bool(fisher_exact(table, alternative="greater").pvalue < CANARY_ALPHA)
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from datetime import UTC, datetime
 
-from ragmeter.models.comparisons import Attempt, Comparison
+from ragmeter.models.comparisons import Comparison, ScoredAnswer
 from ragmeter.models.rows import Case
 from ragmeter.models.runs import Run
 from ragmeter.store.database import Database, select
@@ -18,16 +18,16 @@ FROM stored.answers WHERE run_id = $1 ORDER BY position
 _SCORES = "SELECT position, metric, value FROM stored.scores WHERE run_id = ? AND status != 'not_applicable'"
 
 
-def read_scored_answers(db: Database, run: Run) -> list[Attempt]:
+def read_scored_answers(db: Database, run: Run) -> list[ScoredAnswer]:
     """Only what a comparison needs of each row, which is several times faster to read than whole rows."""
     values: dict[int, dict[str, float | None]] = defaultdict(dict)
     for position, metric, value in db.execute(_SCORES, [run.run_id]).fetchall():
         values[position][metric] = value
-    attempts = []
-    for record in select(db, _CASES, run.run_id, run.kind == "import"):  # an import keeps its file's stamps
+    answers = []
+    for record in select(db, _CASES, run.run_id, run.kind == "import"):  # an import keeps its file's digests
         position, system_failed, declined = (record.pop(key) for key in ("position", "system_failed", "declined"))
-        attempts.append(Attempt(Case.model_validate(record), system_failed, values[position], bool(declined)))
-    return attempts
+        answers.append(ScoredAnswer(Case.model_validate(record), system_failed, values[position], bool(declined)))
+    return answers
 
 
 def comparison_changes(comparison: Comparison) -> list[Change]:
