@@ -1,12 +1,11 @@
 """The server process, which both `serve` and the commands start."""
 
-import os
 import select
 import socket
 import stat
+from importlib.metadata import version
 
 import httpx
-import psutil
 import pytest
 
 from ragmeter.errors import CannotMeasure
@@ -28,13 +27,9 @@ def proxy(monkeypatch):
 
 def test_a_temporary_server_needs_its_password_calls_nobody_and_leaves_no_files(proxy, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    others = set(psutil.Process().children())
     server = ServerProcess(LOOPBACK, "user:word")
     try:
         server.wait_until_ready()
-        if hasattr(os, "sched_getaffinity"):  # it keeps to one core only while it starts
-            [child] = set(psutil.Process().children()) - others
-            assert all(os.sched_getaffinity(thread.id) == os.sched_getaffinity(0) for thread in child.threads())
         assert list(tmp_path.glob("*/prefect.db"))
         with httpx.Client(base_url=server.api_url, auth=("user", "word"), trust_env=False, timeout=60) as api:
             assert api.post("/flows/", json={"name": "one"}).status_code == 201
@@ -46,6 +41,25 @@ def test_a_temporary_server_needs_its_password_calls_nobody_and_leaves_no_files(
         server.stop()
     assert not list(tmp_path.iterdir())
     assert not select.select([proxy], [], [], 0)[0]
+
+
+def test_the_migrated_database_is_kept_empty_for_the_next_server_and_replaced_if_damaged(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    kept = tmp_path / "ragmeter" / f"prefect-{version('prefect')}-empty.db"
+    kept.parent.mkdir()
+    kept.write_bytes(b"damaged" * 1000)
+    written = []
+    for _ in range(2):
+        server = ServerProcess(LOOPBACK, "user:word")
+        try:
+            server.wait_until_ready()
+            with httpx.Client(base_url=server.api_url, auth=("user", "word"), trust_env=False, timeout=60) as api:
+                assert api.post("/flows/", json={"name": "one"}).status_code == 201  # 200 if it were known
+        finally:
+            server.stop()
+        written.append(kept.stat().st_mtime_ns)
+    assert written[0] == written[1]
+    assert list(kept.parent.iterdir()) == [kept]
 
 
 def test_with_no_password_only_the_names_of_loopback_are_answered(proxy, tmp_path):

@@ -6,15 +6,16 @@ when the parent ends in any way, kill -9 included, so the server is never left a
 
 import gc
 import os
-import random
 import shutil
 import socket
+import sqlite3
 import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
+from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 from typing import NoReturn
@@ -26,7 +27,9 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Mount, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from ragmeter.errors import CannotMeasure
 from ragmeter.server.address import Address, auth_string, listen
+from ragmeter.utils.files import write_whole
 
 _SETTINGS = {
     "PREFECT_SERVER_DATABASE_TIMEOUT": "60",
@@ -43,13 +46,13 @@ _CONTENT_SECURITY_POLICY = (b"content-security-policy", b"default-src 'self' 'un
 
 
 class _Uvicorn(uvicorn.Server):
-    """Starts the app, which runs the migrations, on one core. Then it turns garbage collection back on."""
+    def __init__(self, config: uvicorn.Config, on_started: Callable[[], None]) -> None:
+        super().__init__(config)
+        self._on_started = on_started
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        with _on_one_core():
-            await super().startup(sockets)
-        gc.freeze()
-        gc.enable()
+        await super().startup(sockets)
+        self._on_started()
 
 
 class _Server:
@@ -69,6 +72,17 @@ class _Server:
             # By default it is written into the installed package.
             PREFECT_SERVER_UI_STATIC_DIRECTORY=str(self._folder / "ui"),
         )
+        database = self._folder / "prefect.db"
+        migrated = self._temporary and _copy_database(_empty_database(), database, in_use=False)
+        if migrated:
+            os.environ["PREFECT_SERVER_DATABASE_MIGRATE_ON_START"] = "false"
+
+        def on_started() -> None:
+            if self._temporary and not migrated:
+                _copy_database(database, _empty_database(), in_use=True)  # no request has been served yet
+            gc.freeze()
+            gc.enable()
+
         gc.disable()  # Prefect's import and migrations make many objects and little garbage
         config = uvicorn.Config(
             _app(host, temporary=self._temporary),
@@ -76,7 +90,7 @@ class _Server:
             timeout_keep_alive=3600 if self._temporary else 60,
             timeout_graceful_shutdown=2,
         )
-        self._uvicorn = _Uvicorn(config)
+        self._uvicorn = _Uvicorn(config, on_started)
         self._uvicorn.run([listener])
 
     def exit(self) -> NoReturn:
@@ -107,21 +121,22 @@ def main(host: str, port: str, folder: str | None = None) -> None:
         server.exit()
 
 
-@contextmanager
-def _on_one_core() -> Iterator[None]:
-    """The migrations pass 30,000 calls to SQLite's thread and back, and waking another core for each costs seconds."""
-    if sys.platform != "linux":
-        yield
-        return
-    cores = os.sched_getaffinity(0)
-    with suppress(OSError):
-        os.sched_setaffinity(0, [random.choice(list(cores))])  # so that servers which start together spread out
-    try:
-        yield
-    finally:
-        for thread in Path("/proc/self/task").glob("*"):  # threads started inside have inherited the limit
-            with suppress(OSError):
-                os.sched_setaffinity(int(thread.name), cores)
+def _empty_database() -> Path:
+    """Prefect's migrations take longer than all else in a short run, so what they make is kept for the next."""
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111  (Path raises with no home)
+    return Path(cache, "ragmeter", f"prefect-{version('prefect')}-empty.db")
+
+
+def _copy_database(source: Path, target: Path, *, in_use: bool) -> bool:
+    """False if the source is missing or damaged, or the target cannot be written."""
+    access = "mode=ro" if in_use else "immutable=1"  # which leaves no lock files beside it
+    with (
+        suppress(sqlite3.Error, CannotMeasure),
+        closing(sqlite3.connect(f"{source.absolute().as_uri()}?{access}", uri=True)) as database,
+    ):
+        write_whole(target, database.serialize())
+        return True
+    return False
 
 
 def _app(host: str, *, temporary: bool) -> ASGIApp:
