@@ -46,7 +46,7 @@ def _measure(prepared: PreparedRun, workspace: Workspace) -> Outcome:
 
     with (
         sharing_clients(config, tasks.open_configured_judge) as clients,
-        recording(prepared, workspace),
+        recording(prepared, workspace, clients.stop),
         counting(steps_of(config)) as steps,
     ):
         answers, scores = [], []

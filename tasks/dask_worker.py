@@ -104,7 +104,7 @@ def serve(batch: JobBatch) -> BatchResult:
     key = (batch.share.run, batch.share.number)
     with _changing:
         worker_client = _clients[key] = _clients.get(key) or _WorkerClient(batch.share)
-    return lasting_loop("dask").call(worker_client.serve, batch)
+    return asyncio.run_coroutine_threadsafe(worker_client.serve(batch), lasting_loop("dask")).result()
 
 
 @stage("judge-on-worker")
@@ -144,4 +144,4 @@ def release(run: str) -> None:
         closing = [_clients.pop(key) for key in done]
     for worker_client in closing:
         with suppress(RagmeterError):
-            lasting_loop("dask").call(worker_client.client.aclose)
+            asyncio.run_coroutine_threadsafe(worker_client.client.aclose(), lasting_loop("dask")).result()

@@ -69,7 +69,7 @@ def interrupt(profile, rows=0, **options):
         suppress(KeyboardInterrupt),
         Workspace(config.home, config.run_id) as workspace,
         Clients(config) as clients,
-        runs.recording(prepared, workspace),
+        runs.recording(prepared, workspace, clients.stop),
     ):
         if rows:
             [done] = clients.call(run_stages, [Batch(config, prepared.batches[0].questions[:rows])])

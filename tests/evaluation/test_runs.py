@@ -212,3 +212,13 @@ def test_ctrl_c_says_how_to_go_on(write_profile, sut, capsys, ctrl_c):
     with pytest.raises(KeyboardInterrupt), showing_progress():
         evaluate(write_profile(cases(1), sut))
     assert "add --resume" in capsys.readouterr().err
+
+
+def test_a_run_that_was_cut_short_after_the_store_is_not_resumed_past_a_later_one(write_profile, sut, home):
+    profile = write_profile(cases(1), sut)
+    cut_short = evaluate(profile)
+    (home / "unfinished" / cut_short.run_id).mkdir()
+    assert prepare(profile, resume=True).run == cut_short
+    evaluate(profile)
+    with pytest.raises(InputError, match="no stopped or interrupted run"):
+        prepare(profile, resume=True)

@@ -1,6 +1,8 @@
 """Each stage is a function of its inputs: it needs nothing that another stage left in its process."""
 
 import multiprocessing
+import subprocess
+import sys
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
@@ -85,3 +87,25 @@ def test_a_stage_that_starts_after_ctrl_c_asks_nothing(write_profile, shop):
     with pytest.raises(api.CannotMeasure, match="has ended"):
         call_stage(prepared.config, open_local_judge, stages.query, prepared.batches[0])
     assert not shop.requests
+
+
+def test_a_metric_that_fails_its_test_spoils_no_later_run(write_profile, shop, tmp_path):
+    (tmp_path / "own.py").write_text("import pytest\ndef bad(row): pytest.fail('No.')\ndef good(row): return 1")
+    profile = write_profile(
+        golden(1), shop, more='[custom.bad]\nfunction = "own.py:bad"\n[custom.good]\nfunction = "own.py:good"'
+    )
+    with pytest.raises(pytest.fail.Exception, match="No"):
+        evaluate_rows(profile, metrics=("bad",))
+    assert evaluate_rows(profile, metrics=("good",)).rows[0].scores["good"].value == 1
+
+
+def test_ctrl_c_ends_a_run_whose_async_system_blocks():
+    script = """
+import os, signal, time, ragmeter
+async def system(question):
+    os.kill(os.getpid(), signal.SIGINT)
+    time.sleep(600)
+ragmeter.score([{"user_input": "Why?", "expected_ids": ["a"]}], metrics=["mrr"], system=system)
+"""
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+    assert ended.stderr.endswith("KeyboardInterrupt\n")

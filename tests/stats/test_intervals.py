@@ -3,9 +3,9 @@ import sys
 
 import numpy as np
 import pytest
-from scipy.stats import binomtest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import binomtest
 
 from ragmeter.stats.intervals import estimate_mean, wilson
 from ragmeter.stats.planning import detectable_gain, interval_width

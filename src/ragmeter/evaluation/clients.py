@@ -3,6 +3,7 @@
 They are opened from a run's settings, so any process can have its own. No stage needs another's clients.
 """
 
+import asyncio
 import socket
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator
@@ -16,7 +17,7 @@ from anyio.from_thread import start_blocking_portal
 
 from ragmeter.config.profile import Profile
 from ragmeter.errors import CannotMeasure, missing_extra
-from ragmeter.evaluation.plan import Plan, RunConfig, index_facts
+from ragmeter.evaluation.plan import Plan, RunConfig, find_metric, index_facts
 from ragmeter.judge.cache import CACHE_FILE, Cache, MemoryCache
 from ragmeter.judge.client import JudgeClient
 from ragmeter.judge.evidence import Failures
@@ -53,6 +54,9 @@ class Clients:
         self.sut = open_sut(profile.sut, config.index_facts) if profile.sut else None
         if self.sut:
             self.sut.control = config.answered_case
+        # A loop of its own, so that the work of judging does not count as the system's latency.
+        self.sut_loop = lasting_loop("http" if self.sut and self.sut.url else "function")
+        self.metrics = {name: find_metric(profile, name) for name in config.metrics}
         cache = Cache(config.home / CACHE_FILE) if config.cache else MemoryCache()
         self.judge = open_judge(config, cache, self.journal.spent())
         # The cache keeps no failures, so without these each metric would pay for a failing request again.
@@ -67,13 +71,9 @@ class Clients:
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            self._loop = stack.enter_context(start_blocking_portal())
-            stack.callback(self._loop.call, self._loop.stop, True)
-            # A loop of its own, so that the work of judging does not count as the system's latency.
-            is_function = self.sut is not None and self.sut.url is None
-            self.sut_loop = lasting_loop("system") if is_function else stack.enter_context(start_blocking_portal())
-            stack.callback(self.sut_loop.call, self._close_sut)
-            stack.callback(self._loop.call, self._close_judge)
+            self._portal = stack.enter_context(start_blocking_portal())
+            stack.callback(self._portal.call, self._portal.stop, True)
+            stack.callback(self._portal.call, self._close)
             self._open = stack.pop_all()
         return self
 
@@ -85,18 +85,25 @@ class Clients:
     def call(self, stage: Callable[..., Awaitable[T]], *inputs: object) -> T:
         """Runs `stage(clients, *inputs)` on the one event loop that all callers share, and waits for it."""
         self.stop.check()
-        return self._loop.call(stage, self, *inputs)
+        # As a value, since a BaseException from a user's function, such as pytest's, would end the portal.
+        [outcome] = self._portal.call(lambda: asyncio.gather(stage(self, *inputs), return_exceptions=True))
+        if isinstance(outcome, BaseException):
+            raise outcome
+        return outcome
+
+    async def _close(self) -> None:
+        for queue in (*self.judging.values(), self.diagnosing):
+            await queue.cancel()
+        closing_sut = asyncio.run_coroutine_threadsafe(self._close_sut(), self.sut_loop)
+        if self.sut and self.sut.url:  # a user's function may be blocking its loop
+            await asyncio.wrap_future(closing_sut)
+        await self.judge.aclose()
 
     async def _close_sut(self) -> None:
         # In this order, or a request that lost its connection would be journalled as the system's failure.
         await self.asking.cancel()
         if self.sut:
             await self.sut.aclose()
-
-    async def _close_judge(self) -> None:
-        for queue in (*self.judging.values(), self.diagnosing):
-            await queue.cancel()
-        await self.judge.aclose()
 
 
 def _open_capture(profile: Profile) -> "Capture | None":

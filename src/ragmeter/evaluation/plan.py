@@ -93,9 +93,6 @@ class RunConfig:
     cache: bool
     answered_case: Case | None  # by an earlier attempt. A resume tries it to tell an outage from a hard question
 
-    def metric(self, name: str) -> Metric:
-        return _metric(self.profile, name)
-
 
 def configure(
     plan: Plan, home: Path, run_id: str, *, save: bool = True, cache: bool = True, answered: Collection[str] = ()
@@ -135,7 +132,7 @@ def plan_run(profile: Profile, options: Options, dataset: Dataset | None = None)
     cases = _select(dataset, options)
     asked = _metrics_asked_for(profile, options, cases)
     optional = [] if REPHRASE_FIDELITY.name in asked else [REPHRASE_FIDELITY.name]
-    metrics = tuple(_metric(profile, name) for name in asked + optional)
+    metrics = tuple(find_metric(profile, name) for name in asked + optional)
     retrieval_only = profile.sut is None and any(case.recorded is None for case in cases)
     if retrieval_only:
         cases = _with_recorded_retrieval(dataset, cases, metrics)
@@ -148,7 +145,7 @@ def plan_run(profile: Profile, options: Options, dataset: Dataset | None = None)
     return Plan(profile, options, dataset, tuple(questions), metrics, frozenset(optional), retrieval_only)
 
 
-def _metric(profile: Profile, name: str) -> Metric:
+def find_metric(profile: Profile, name: str) -> Metric:
     return built_in(name) or custom_metric(name, profile.custom[name])
 
 

@@ -14,11 +14,12 @@ from ragmeter.sut.settings import shaping_answers
 
 def unfinished_run(store: Store, profile: Profile, label: str | None) -> Run:
     with store.reading() as db:
-        runs = list_runs(db, profile=profile.name)
+        runs = [run for run in list_runs(db, profile=profile.name) if run.kind == "run"]
+    # Its folder is still there if it was cut short after it was stored. An older run's alarms would be out of date.
+    latest = next((run for run in runs if run.status == "completed"), None)
+    cut_short = latest if latest and Workspace(store.home, latest.run_id).is_abandoned() else None
     for run in runs:
-        # A completed run whose folder is still there was cut short after it was stored.
-        cut_short = run.status == "completed" and Workspace(store.home, run.run_id).is_abandoned()
-        if run.kind == "run" and (cut_short or run.status in ("stopped", "interrupted")) and label in (None, run.label):
+        if (run is cut_short or run.status in ("stopped", "interrupted")) and label in (None, run.label):
             return run
     which = f"`{profile.name}`" + (f" with the label `{label}`" if label else "")
     raise InputError(f"There is no stopped or interrupted run of {which} in {store.home}. Run without --resume.")

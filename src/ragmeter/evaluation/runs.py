@@ -23,6 +23,7 @@ from ragmeter.store.rows import row_changes, row_removals
 from ragmeter.store.runs import run_changes
 from ragmeter.store.store import Store
 from ragmeter.store.unfinished import Journal, Workspace
+from ragmeter.utils.concurrency import Stop
 from ragmeter.utils.progress import counting
 from ragmeter.utils.text import count
 
@@ -91,7 +92,7 @@ def prepare_run(
 
 
 @contextmanager
-def recording(prepared: PreparedRun, workspace: Workspace) -> Iterator[None]:
+def recording(prepared: PreparedRun, workspace: Workspace, stop: Stop) -> Iterator[None]:
     """Stores the run as running. If the block raises, stores it as stopped or interrupted."""
     config, run = prepared.config, prepared.run
     if config.save:
@@ -102,9 +103,9 @@ def recording(prepared: PreparedRun, workspace: Workspace) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        ended = (
-            {"status": "stopped", "reason": str(error)} if isinstance(error, Exception) else {"status": "interrupted"}
-        )
+        stop.set(error)  # first, so that nothing more is paid for
+        stopped = isinstance(stop.error, Exception)
+        ended = {"status": "stopped", "reason": str(stop.error)} if stopped else {"status": "interrupted"}
         # On a full disk this fails too. The released lock then shows that the run is no longer running.
         with suppress(RagmeterError):
             store_run(config, run.model_copy(update=ended))
@@ -173,7 +174,7 @@ def evaluate(prepared: PreparedRun) -> Evaluated:
     config = prepared.config
     with Workspace(config.home, config.run_id) as workspace, Clients(config) as clients:
         workspace.finished = prepared.run.kind == "score"  # which is never resumed
-        with recording(prepared, workspace), counting(steps_of(config)):
+        with recording(prepared, workspace, clients.stop), counting(steps_of(config)):
             batches = clients.call(run_stages, prepared.batches)
             for batch in batches:
                 store_rows(config, batch)

@@ -117,7 +117,7 @@ async def query(clients: Clients, batch: Batch) -> Answers:
         recorded = tuple(question.case.recorded for question in batch.questions if question.case.recorded)
         return Answers(batch, recorded)
     ask = partial(_ask, clients, clients.sut, batch.config.run_id)
-    answers = await call_on(clients.sut_loop, clients.asking.map, ask, batch.questions)
+    answers = await call_on(clients.sut_loop, clients.asking.map(ask, batch.questions))
     return Answers(batch, tuple(answers))
 
 
@@ -146,7 +146,7 @@ async def capture(clients: Clients, asked: Answers) -> Answers:
 async def judge(clients: Clients, answers: Answers, name: str) -> Scores:
     """Scores a batch on one metric. Metrics that need the same call share it, through the judge's cache."""
     config = answers.batch.config
-    metric = config.metric(name)
+    metric = clients.metrics[name]
 
     async def judge_one(pair: tuple[Question, Answer]) -> Judgement | None:
         question, answer = pair
@@ -172,7 +172,7 @@ async def diagnose(clients: Clients, answers: Answers, scores: Sequence[Scores],
         question, answer = answers.batch.questions[place], answers.answers[place]
         judgements = {
             each.metric: each.judgements[place]
-            or await _judge_answer(clients, config, config.metric(each.metric), question, answer, exposure)
+            or await _judge_answer(clients, config, clients.metrics[each.metric], question, answer, exposure)
             for each in scores
         }
         row = _assemble(config, question, answer, judgements, exposure)
@@ -246,7 +246,7 @@ async def _probe_rephrase(
     if not metric or recall in (None, 1) or fidelity.value is None or fidelity.value >= profile.scoring.pass_mark:
         return row, ()
     if question.key not in journal.probes:
-        ask = partial(clients.sut.ask, row.case, without_rephrase=True)
+        ask = clients.sut.ask(row.case, without_rephrase=True)
         journal.add_probe(question.key, await call_on(clients.sut_loop, ask))
     probed = await _judge_answer(clients, config, metric, question, journal.probes[question.key], exposure)
     without = probed.score

@@ -41,7 +41,7 @@ def _from_function(name: str, custom: CustomMetricSettings, place: str) -> Metri
         row = evidence.case.fields() | evidence.answer.model_dump(mode="json")
         if "retrieved_contexts" in custom.uses:
             row["retrieved_contexts"] = list(evidence.chunks)
-        return await call_on(lasting_loop("metrics"), _call, function, row)
+        return await call_on(lasting_loop("metrics"), _call(function, row))
 
     # The whole file, since the function may rest on helpers and constants beside it.
     content = "".join(file.read_bytes().replace(b"\r\n", b"\n").hex() for file in source_files(place, function))

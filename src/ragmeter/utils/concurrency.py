@@ -3,25 +3,21 @@
 import asyncio
 import os
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from concurrent.futures import Future
 from contextvars import copy_context
 from functools import cache
 from typing import Any, Generic, Literal, TypeVar
 
-import anyio
-from anyio.from_thread import BlockingPortal
-
-from ragmeter.errors import JudgeFailure, RagmeterError
+from ragmeter.errors import CannotMeasure, JudgeFailure, RagmeterError
 
 T = TypeVar("T")
 Item = TypeVar("Item")
 
 
-async def call_on(loop: BlockingPortal, work: Callable[..., Awaitable[T]], *arguments: object) -> T:
-    """Runs a coroutine function on another thread's event loop, without blocking this one."""
-    started: Future[T] = await asyncio.to_thread(lambda: loop.start_task_soon(work, *arguments))
-    return await asyncio.wrap_future(started)
+async def call_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
+    """Runs a coroutine on another thread's event loop."""
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
 
 
 async def together(*work: Awaitable[T]) -> list[T]:
@@ -44,7 +40,8 @@ class Stop:
 
     def check(self) -> None:
         if self.error:
-            raise self.error
+            # Ctrl-C belongs to the main thread, and would end an event loop that it was raised on.
+            raise self.error if isinstance(self.error, Exception) else CannotMeasure("The run was interrupted.")
 
 
 class WorkQueue:
@@ -157,21 +154,17 @@ async def in_thread(work: Callable[[], Any]) -> Any:
     return await asyncio.wrap_future(outcome)
 
 
-def lasting_loop(purpose: Literal["system", "metrics", "dask"]) -> BlockingPortal:
-    """Never closed: clients that outlive a run, such as users' at module level, stay bound to their first loop."""
+def lasting_loop(purpose: Literal["function", "http", "metrics", "dask"]) -> asyncio.AbstractEventLoop:
+    """An event loop that is never closed, since users' clients at module level stay bound to the first that ran them.
+
+    It is no anyio portal, whose callers wait for a coroutine that blocks, and which ends at one BaseException.
+    """
     return _loop_of_process(purpose, os.getpid())
 
 
 @cache
-def _loop_of_process(_purpose: str, _process: int) -> BlockingPortal:
+def _loop_of_process(_purpose: str, _process: int) -> asyncio.AbstractEventLoop:
     """By process, since a fork inherits no threads."""
-    ready: Future[BlockingPortal] = Future()
-
-    async def serve() -> None:
-        async with BlockingPortal() as portal:
-            ready.set_result(portal)
-            await portal.sleep_until_stopped()
-
-    # Not by start_blocking_portal, whose exit would wait for a user's function that hangs.
-    threading.Thread(target=anyio.run, args=(serve,), daemon=True).start()
-    return ready.result()
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop
