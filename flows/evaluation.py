@@ -1,9 +1,11 @@
 """The evaluation flow, and the flow that compares several systems with it."""
 
+import gc
 from pathlib import Path
 from typing import Any
 
 from prefect import State, Task, flow
+from prefect.futures import PrefectFuture
 from prefect.utilities.annotations import opaque
 
 from ragmeter.automation.states import state_of
@@ -32,33 +34,39 @@ def evaluation_graph(profile: str, options: Options, resume: bool = False) -> Ou
     prepared = tasks.load(profile, options, resume)
     with Workspace(prepared.config.home, prepared.run.run_id) as workspace:
         outcome = _measure(prepared, workspace) if prepared.batches else Outcome(run=prepared.run)
+        gc.collect()  # finished tasks hold all rows in reference cycles, and the report reads them anew
         with following_up(outcome.run, workspace):
             return _follow_up(prepared.config.profile, prepared.config.home, outcome)
 
 
 def _measure(prepared: PreparedRun, workspace: Workspace) -> Outcome:
     """From cases to a stored run."""
-    config, futures = prepared.config, []
-
-    def submit(task: Task[..., Any], *inputs: Any, **options: Any) -> opaque:
-        futures.append(task.submit(*inputs, **options))
-        return opaque(futures[-1])  # or Prefect would search every row of the result for further futures
-
+    config = prepared.config
     with (
         sharing_clients(config, tasks.open_configured_judge) as clients,
         recording(prepared, workspace, clients.stop),
-        counting(steps_of(config)) as steps,
+        counting(steps_of(config)) as progress,
     ):
-        answers, scores = [], []
-        for batch in prepared.batches:
-            asked = submit(tasks.query_sut, opaque(batch), wait_for=[opaque(prepared)])
-            answers.append(submit(tasks.capture_rephrase, asked))
-            scores.append([submit(tasks.judge, answers[-1], metric) for metric in config.metrics])
-        exposure = submit(tasks.find_exposure, answers)
-        rows = [submit(tasks.diagnose, *batch, exposure) for batch in zip(answers, scores, strict=True)]
-        wait_with_progress(prepared.run, futures, steps, clients.stop)
-        run = tasks.aggregate(opaque(prepared), rows)
-        return tasks.store(config, run)
+        rows, pending = _submit_stages(prepared)
+        wait_with_progress(prepared.run, pending, progress, clients.stop)
+        return tasks.store(config, tasks.aggregate(opaque(prepared), rows))
+
+
+def _submit_stages(prepared: PreparedRun) -> tuple[list[opaque], set[PrefectFuture[Any]]]:
+    """Each batch's future rows, and the futures of all tasks."""
+    futures = set()
+
+    def submit(task: Task[..., Any], *inputs: Any, **options: Any) -> opaque:
+        futures.add(future := task.submit(*inputs, **options))
+        return opaque(future)  # or Prefect would search every row of the result for further futures
+
+    answers, scores = [], []
+    for batch in prepared.batches:
+        asked = submit(tasks.query_sut, opaque(batch), wait_for=[opaque(prepared)])
+        answers.append(submit(tasks.capture_rephrase, asked))
+        scores.append([submit(tasks.judge, answers[-1], metric) for metric in prepared.config.metrics])
+    exposure = submit(tasks.find_exposure, answers)
+    return [submit(tasks.diagnose, *batch, exposure) for batch in zip(answers, scores, strict=True)], futures
 
 
 def _follow_up(profile: Profile, home: Path, outcome: Outcome) -> Outcome:

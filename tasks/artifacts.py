@@ -1,7 +1,7 @@
 """What a run shows on its page in Prefect's UI. A server that refuses an artifact never fails the run."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, cast
 from uuid import UUID
@@ -38,17 +38,21 @@ def publish_markdown(kind: str, run: Run, markdown: str) -> None:
         create_markdown_artifact(markdown, key=_key(kind, run), description=title)
 
 
-def wait_with_progress(run: Run, futures: Sequence[PrefectFuture[Any]], progress: Progress, stop: Stop) -> None:
-    """Waits for the futures with a progress artifact, and raises what stopped the run, if anything did."""
-    artifact = None
+def wait_with_progress(run: Run, pending: set[PrefectFuture[Any]], progress: Progress, stop: Stop) -> None:
+    """Waits for the futures with a progress artifact, and raises what stopped the run, if anything did.
+
+    A future that is done leaves `pending`, so that its result is freed once the next task has used it.
+    """
+    artifact, not_run = None, None
     with _optional():
         artifact = create_progress_artifact(0, key=_key("progress", run), description=f"Run {run.run_id}")
-    pending = set(futures)
     while pending:
-        done, pending = wait(list(pending), timeout=_SECONDS_BETWEEN_UPDATES)
-        for future in done:
+        for future in wait(list(pending), timeout=_SECONDS_BETWEEN_UPDATES).done:
+            pending.remove(future)
             if future.state.is_failed() or future.state.is_crashed():
                 stop.set(future.result(raise_on_failure=False))
+            elif not future.state.is_completed():
+                not_run = future.state
         if stop.error:
             wait(list(pending), timeout=_SECONDS_FOR_LAST_REPLIES)
             raise stop.error
@@ -56,5 +60,5 @@ def wait_with_progress(run: Run, futures: Sequence[PrefectFuture[Any]], progress
             with _optional():
                 update_progress_artifact(cast(UUID, artifact), round(100 * progress.share, 1))
     # A task that is called with the future of one that never ran returns None, and raises nothing.
-    if unfinished := next((future.state for future in futures if not future.state.is_completed()), None):
-        raise CannotMeasure(f"A task ended as {unfinished.name} in Prefect. {unfinished.message or ''}".strip())
+    if not_run:
+        raise CannotMeasure(f"A task ended as {not_run.name} in Prefect. {not_run.message or ''}".strip())

@@ -65,6 +65,8 @@ def _ragmeter(
 
 
 def main() -> None:
+    # Imports and rows make many objects and few cycles, and each search for those stalls the judge's requests.
+    gc.set_threshold(50_000, 1, 1)
     atexit.register(gc.freeze)  # or Python ends by searching all of Prefect's objects for garbage, for most of a second
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that lacks a character must not end the command
