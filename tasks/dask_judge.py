@@ -22,8 +22,17 @@ from ragmeter.errors import CannotMeasure, RagmeterError
 from ragmeter.evaluation.plan import RunConfig
 from ragmeter.judge.budget import Budget
 from ragmeter.judge.cache import Cache
-from ragmeter.judge.client import JudgeClient, bare_embedder, bare_judges, merged_fact, share_limits
-from ragmeter.judge.interface import Embedder, Judge, Model, Reply, ReplyMetadata, Request, report_call, report_metadata
+from ragmeter.judge.client import JudgeClient, bare_embedder, bare_judges, share_limits, updated_facts
+from ragmeter.judge.interface import (
+    EmbedderBackend,
+    JudgeBackend,
+    Model,
+    Reply,
+    ReplyMetadata,
+    Request,
+    report_call,
+    report_metadata,
+)
 from ragmeter.judge.settings import EmbeddingsSettings, JudgeSettings, LlmJudgeSettings
 from ragmeter.models.rows import Call
 from ragmeter.tasks.dask_worker import BatchResult, Job, JobBatch, LimitShare, get_ready, judge_on_worker, release
@@ -33,7 +42,7 @@ from ragmeter.utils.text import shorten
 
 _SECONDS_TO_CONNECT = 15
 _SECONDS_FOR_A_WORKER = 60.0
-_SECONDS_BETWEEN_LOOKS = 2.0
+_SECONDS_BETWEEN_POLLS = 2.0
 
 
 class Cluster:
@@ -85,7 +94,7 @@ class Cluster:
         try:
             while not future.done():
                 try:
-                    return future.result(_SECONDS_BETWEEN_LOOKS)
+                    return future.result(_SECONDS_BETWEEN_POLLS)
                 except TimeoutError:
                     self._wait_for_workers()
             return future.result()
@@ -116,7 +125,7 @@ _Returned = tuple[Any, list[Call], list[ReplyMetadata]]
 
 # A task costs about 0.3 s of CPU, so batches grow with the run. A batch is also what a crash can lose.
 _TASKS = 100
-_JOBS_IN_A_ROW = 10
+_JOBS_PER_ROW = 10
 _SMALLEST_BATCH, _LARGEST_BATCH = 32, 1000
 _LINGER = 0.25  # seconds
 
@@ -135,10 +144,10 @@ class DaskJudgeClient(JudgeClient):
         except BaseException:
             self._cluster.close(self._run)
             raise
-        size = min(_LARGEST_BATCH, max(_SMALLEST_BATCH, config.row_count * _JOBS_IN_A_ROW // _TASKS))
+        size = min(_LARGEST_BATCH, max(_SMALLEST_BATCH, config.row_count * _JOBS_PER_ROW // _TASKS))
         self._workers = _Workers(self._cluster, shares, size, getattr(judge, "max_cost", None), spent)
         judges = [_Judge(self._workers, number, local) for number, local in enumerate(bare_judges(judge))]
-        embedder = _Embedder(self._workers, bare_embedder(embeddings))
+        embedder = _Embedder(self._workers, bare_embedder(embeddings).identity)
         super().__init__(judge, embeddings, cache, epoch=config.epoch, judges=judges, embedder=embedder)
         self.rows_at_once = size * len(shares)
 
@@ -212,7 +221,7 @@ class _Workers:
             if isinstance(reply, CannotMeasure):
                 self._budget.stop(str(reply))
         self.notes[share.number] = result.notes
-        self.facts |= {name: merged_fact(self.facts.get(name), fact) for name, fact in result.facts.items()}
+        self.facts = updated_facts(self.facts, result.facts)
         return list(zip(result.replies, result.calls, result.metadata, strict=True))
 
     async def _allowance(self) -> float:
@@ -226,40 +235,36 @@ class _Workers:
         return math.inf if self._cap is None else self._cap - self._budget.spent - sum(self._allowances.values())
 
 
-class _Judge:
+class _Judge(JudgeBackend):
     """`local` is never asked. It gives the identity, and what the replies' metadata tell."""
 
-    def __init__(self, workers: _Workers, number: int, local: Judge) -> None:
+    def __init__(self, workers: _Workers, number: int, local: JudgeBackend) -> None:
         self._workers = workers
         self._number = number
         self._local = local
         self.identity = local.identity
-        self.observe = getattr(local, "observe", None)
-        self.recall = getattr(local, "recall", None)
 
     async def ask(self, request: Request[Reply]) -> Reply:
         reply: Reply = await self._workers.do((self._number, request))
         return reply
 
+    def observe(self, request: Request[Reply]) -> None:
+        self._local.observe(request)
+
+    def recall(self, metadata: ReplyMetadata) -> None:
+        self._local.recall(metadata)
+
     def facts(self) -> dict[str, JsonValue]:
-        known = self._local.facts()
-        return known | {name: merged_fact(known.get(name), fact) for name, fact in self._workers.facts.items()}
+        return updated_facts(self._local.facts(), self._workers.facts)
 
     def notes(self) -> list[str]:
         return self._local.notes() + [note for notes in self._workers.notes.values() for note in notes]
 
-    async def aclose(self) -> None:
-        await self._local.aclose()
 
-
-class _Embedder:
-    def __init__(self, workers: _Workers, local: Embedder) -> None:
+class _Embedder(EmbedderBackend):
+    def __init__(self, workers: _Workers, identity: dict[str, JsonValue]) -> None:
         self._workers = workers
-        self._local = local
-        self.identity = local.identity
+        self.identity = identity
 
     async def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
         return np.array(await together(*map(self._workers.do, texts)), dtype=np.float32)
-
-    async def aclose(self) -> None:
-        await self._local.aclose()

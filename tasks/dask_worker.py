@@ -64,12 +64,12 @@ class _WorkerClient:
     async def serve(self, batch: JobBatch) -> BatchResult:
         result = BatchResult(len(batch.jobs))
         # The allowance is checked when a request's turn comes, not when it joins the queue.
-        turns = asyncio.Semaphore(getattr(batch.share.judge, "concurrency", len(batch.jobs)))
+        slots = asyncio.Semaphore(getattr(batch.share.judge, "concurrency", len(batch.jobs)))
 
         async def reply_to(job: Job) -> Any:
             if isinstance(job, str):
                 return (await self.client.embedder.embed([job]))[0]
-            async with turns:
+            async with slots:
                 return await self.client.judges[job[0]].ask(job[1]) if result.cost < batch.allowance else None
 
         async def work(position: int, job: Job) -> None:
@@ -81,7 +81,7 @@ class _WorkerClient:
                 try:
                     result.replies[position] = await reply_to(job)
                 except RagmeterError as error:
-                    result.replies[position] = _portable(error)
+                    result.replies[position] = picklable(error)
             self.used_at = time.monotonic()
 
         await asyncio.gather(*(work(position, job) for position, job in enumerate(batch.jobs)))
@@ -93,7 +93,7 @@ _clients: dict[tuple[str, int], _WorkerClient] = {}
 _changing = threading.Lock()
 
 
-def _portable(error: RagmeterError) -> RagmeterError:
+def picklable(error: RagmeterError) -> RagmeterError:
     """Subclasses with arguments of their own do not survive pickling."""
     if isinstance(error, JudgeFailure):
         return JudgeFailure(str(error), error.raw_reply)
@@ -130,7 +130,7 @@ def get_ready(
     try:
         client.prepare(models)
     except RagmeterError as error:
-        return _portable(error)
+        return picklable(error)
     finally:
         asyncio.run(client.aclose())
     return None

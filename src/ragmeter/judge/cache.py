@@ -15,8 +15,8 @@ from pydantic import JsonValue, ValidationError
 from ragmeter.errors import CannotMeasure
 from ragmeter.judge.budget import Budget
 from ragmeter.judge.interface import (
-    Embedder,
-    Judge,
+    EmbedderBackend,
+    JudgeBackend,
     Reply,
     ReplyMetadata,
     Request,
@@ -146,7 +146,7 @@ class ReadThroughCache:
 class Replies:
     """One judge's replies in the cache. An entry is the reply's JSON, and may have its metadata on a second line."""
 
-    def __init__(self, cache: ReadThroughCache, identity: dict[str, JsonValue], epoch: int = 0) -> None:
+    def __init__(self, cache: ReadThroughCache, identity: dict[str, JsonValue], epoch: int) -> None:
         self._cache = cache
         self._scope = digest([identity, epoch], _KEY_LENGTH)
 
@@ -174,45 +174,27 @@ class Replies:
 class CachedJudge:
     """Any judge, behind the cache."""
 
-    def __init__(self, judge: Judge, cache: ReadThroughCache, epoch: int = 0) -> None:
+    def __init__(self, judge: JudgeBackend, cache: ReadThroughCache, epoch: int) -> None:
         self._inner = judge
         self._replies = Replies(cache, judge.identity, epoch)
 
-    @property
-    def identity(self) -> dict[str, JsonValue]:
-        return self._inner.identity
-
     async def ask(self, request: Request[Reply]) -> Reply:
-        if observe := getattr(self._inner, "observe", None):
-            observe(request)  # so that its notes hold for cached replies too
+        self._inner.observe(request)
         with collecting_metadata() as collected:
             reply = await self._replies.get(request, partial(self._inner.ask, request))
-        if collected and (recall := getattr(self._inner, "recall", None)):
-            recall(collected[0])
-            report_metadata(collected[0])  # for a further cache in front, as when this judge is on a Dask worker
+        for metadata in collected:
+            self._inner.recall(metadata)
+            report_metadata(metadata)  # for a further cache in front, as when this judge is on a Dask worker
         return reply
-
-    def facts(self) -> dict[str, JsonValue]:
-        return self._inner.facts()
-
-    def notes(self) -> list[str]:
-        return self._inner.notes()
-
-    async def aclose(self) -> None:
-        await self._inner.aclose()
 
 
 class CachedEmbedder:
     """Any embedder, behind the cache, text by text. The embedder gathers the texts into batches again."""
 
-    def __init__(self, embedder: Embedder, cache: ReadThroughCache, epoch: int = 0) -> None:
+    def __init__(self, embedder: EmbedderBackend, cache: ReadThroughCache, epoch: int) -> None:
         self._inner = embedder
         self._cache = cache
         self._scope = digest([embedder.identity, epoch], _KEY_LENGTH)
-
-    @property
-    def identity(self) -> dict[str, JsonValue]:
-        return self._inner.identity
 
     async def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
         found = await together(*map(self._vector, texts))
@@ -222,9 +204,6 @@ class CachedEmbedder:
                 "Give the new model a name of its own, or delete the judge's cache."
             )
         return np.array([np.frombuffer(vector, "<f4") for vector in found], dtype=np.float32)
-
-    async def aclose(self) -> None:
-        await self._inner.aclose()
 
     async def _vector(self, text: str) -> bytes:
         async def work() -> bytes:

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from ragmeter.errors import CannotMeasure, JudgeFailure
-from ragmeter.judge.interface import AskSupport, Judge
+from ragmeter.judge.interface import AskSupport, Judge, JudgeBackend
 from ragmeter.judge.settings import JudgeSettings
 from ragmeter.models.drift import CanaryResult
 from ragmeter.models.rows import Record, Row
@@ -53,9 +53,9 @@ def _epoch_file(home: Path, settings: JudgeSettings) -> Path:
 
 
 async def run_canary(
-    judge: Judge, epoch: int, sample: Sequence[AskSupport], size: int, home: Path
+    judge: JudgeBackend, epoch: int, sample: Sequence[AskSupport], size: int, home: Path
 ) -> CanaryResult | None:
-    """`judge` must have no cache in front. The first call freezes the sample, and has nothing to report."""
+    """The first call freezes the sample, and has nothing to report."""
     path = home / "judges" / f"canary-{digest([judge.identity, epoch])}.json"
     frozen = _read(path)
     result = await _test(judge, frozen, size) if frozen else None

@@ -1,15 +1,14 @@
 """Tries the judge and the embeddings on tasks whose answers are known, and says what to fix."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import aclosing
-from functools import partial
 from itertools import cycle, islice
 from typing import TypeVar, cast
 
 from ragmeter.errors import CannotMeasure, JudgeFailure
 from ragmeter.judge.client import bare_embedder, bare_judges
-from ragmeter.judge.interface import AskClaims, AskRelevancy, AskSupport, Embedder, Judge
+from ragmeter.judge.interface import AskClaims, AskRelevancy, AskSupport, Embedder, Judge, JudgeBackend
 from ragmeter.judge.llm.errors import ProviderError
 from ragmeter.judge.settings import EmbeddingsSettings, JudgeSettings, LlmJudgeSettings
 from ragmeter.models.rows import Finding, Level
@@ -43,9 +42,8 @@ async def try_judge(judge: JudgeSettings, embeddings: EmbeddingsSettings) -> lis
     """Reads and writes no cache. Raises InputError for a missing secret, extra or local model, before any request."""
     judges = bare_judges(_with_few_retries(judge) if isinstance(judge, LlmJudgeSettings) else judge)
     async with aclosing(judges[0]), aclosing(bare_embedder(_with_few_retries(embeddings))) as embedder:
-        for part in (judges[0], embedder):
-            if load := getattr(part, "load", None):
-                await asyncio.to_thread(load)
+        await asyncio.to_thread(judges[0].load)
+        await asyncio.to_thread(embedder.load)
         by_subject = {
             "judge": [each async for each in _try_judges(judges, judge.model)],
             "embeddings": [each async for each in _try_embedder(embedder, embeddings.model)],
@@ -61,9 +59,9 @@ def _with_few_retries(settings: Settings) -> Settings:
     return settings.model_copy(update={"retries": min(settings.retries, _RETRIES)})
 
 
-async def _attempt(task: str, check: Callable[[], Awaitable[_Result]]) -> _Result:
+async def _attempt(task: str, check: Awaitable[_Result]) -> _Result:
     try:
-        return await check()
+        return await check
     except CannotMeasure as error:
         return "down", str(error)
     except JudgeFailure as failure:
@@ -73,7 +71,7 @@ async def _attempt(task: str, check: Callable[[], Awaitable[_Result]]) -> _Resul
         return "problem", f"It could not {task}. {failure}{reply}"
 
 
-async def _try_judges(judges: Sequence[Judge], model: str) -> AsyncIterator[_Result]:
+async def _try_judges(judges: Sequence[JudgeBackend], model: str) -> AsyncIterator[_Result]:
     tasks = {
         "find the claims in a text": _find_claims,
         "check claims against sources": _check_claims,
@@ -85,7 +83,7 @@ async def _try_judges(judges: Sequence[Judge], model: str) -> AsyncIterator[_Res
         for task, check in tasks.items():
             if poor and check is _read_long_prompt:
                 continue  # it can take minutes, and would not change the advice
-            yield (result := await _attempt(task, partial(check, judge)))
+            yield (result := await _attempt(task, check(judge)))
             if result[0] == "down":
                 return
             poor |= result[0] == "problem" and check is not _read_long_prompt  # that one is more often the set-up
@@ -158,9 +156,9 @@ async def _read_long_prompt(judge: Judge) -> _Result:
 
 
 async def _try_embedder(embedder: Embedder, model: str) -> AsyncIterator[_Result]:
-    yield (result := await _attempt("embed short texts", partial(_compare_meanings, embedder, model)))
+    yield (result := await _attempt("embed short texts", _compare_meanings(embedder, model)))
     if result[0] == "ok":
-        yield await _attempt("embed a long text", partial(_read_long_text, embedder))
+        yield await _attempt("embed a long text", _read_long_text(embedder))
 
 
 async def _compare_meanings(embedder: Embedder, model: str) -> _Result:

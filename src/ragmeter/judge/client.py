@@ -10,7 +10,7 @@ from pydantic import JsonValue
 
 from ragmeter.judge.budget import Budget
 from ragmeter.judge.cache import Cache, CachedEmbedder, CachedJudge, ReadThroughCache
-from ragmeter.judge.interface import BOTH_MODELS, Embedder, Judge, Model
+from ragmeter.judge.interface import BOTH_MODELS, Embedder, EmbedderBackend, Judge, JudgeBackend, Model
 from ragmeter.judge.llm.chat import Chat
 from ragmeter.judge.llm.embedder import RemoteEmbedder
 from ragmeter.judge.llm.judge import LlmJudge
@@ -28,7 +28,7 @@ def bare_judges(
     limiter: Limiter | None = None,
     parts: ReadThroughCache | None = None,
     epoch: int = 0,
-) -> tuple[Judge, ...]:
+) -> tuple[JudgeBackend, ...]:
     """A judge for each wording, with no cache in front. `parts` keeps the parts of requests that had to be split."""
     if isinstance(settings, LlmJudgeSettings):
         chat = Chat(settings, budget, limiter)
@@ -44,7 +44,7 @@ def bare_embedder(
     budget: Budget | None = None,
     limiter: Limiter | None = None,
     more_coming: Callable[[], bool] = lambda: False,
-) -> Embedder:
+) -> EmbedderBackend:
     if settings.base_url:
         return RemoteEmbedder(settings, budget, limiter, more_coming)
     from ragmeter.judge.embedded.embedder import LocalEmbedder
@@ -67,11 +67,15 @@ def merge_facts(snapshots: Iterable[JudgeFacts]) -> tuple[dict[str, JsonValue], 
     latest = {each.client_id: each for each in sorted(snapshots, key=lambda each: each.time)}.values()
     facts: dict[str, JsonValue] = {}
     for each in latest:
-        facts |= {name: merged_fact(facts.get(name), fact) for name, fact in each.facts.items()}
+        facts = updated_facts(facts, each.facts)
     return facts, list(dict.fromkeys(note for each in latest for note in each.notes))
 
 
-def merged_fact(known: JsonValue, new: JsonValue) -> JsonValue:
+def updated_facts(known: dict[str, JsonValue], new: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    return known | {name: _updated_fact(known.get(name), fact) for name, fact in new.items()}
+
+
+def _updated_fact(known: JsonValue, new: JsonValue) -> JsonValue:
     """Each client lists only the models that answered it."""
     if isinstance(known, list) and isinstance(new, list):
         return known + [each for each in new if each not in known]
@@ -95,8 +99,8 @@ class JudgeClient:
         *,
         epoch: int = 0,
         spent: float = 0.0,
-        judges: Sequence[Judge] = (),
-        embedder: Embedder | None = None,
+        judges: Sequence[JudgeBackend] = (),
+        embedder: EmbedderBackend | None = None,
     ) -> None:
         remote = judge if isinstance(judge, LlmJudgeSettings) else None
         self._id = uuid4().hex
@@ -111,7 +115,7 @@ class JudgeClient:
             limiter=limiter if remote and share_limits(remote, embeddings) else None,
             more_coming=lambda: bool(self._replies.pending),
         )
-        self._bare: tuple[Judge | Embedder, ...] = (*judges, embedder)
+        self._bare_judges, self._bare_embedder = judges, embedder
         self.judges: tuple[Judge, ...] = tuple(CachedJudge(each, self._replies, epoch) for each in judges)
         self.embedder: Embedder = CachedEmbedder(embedder, self._vectors, epoch)
         self.identity: dict[str, JsonValue] = {
@@ -124,18 +128,18 @@ class JudgeClient:
     def prepare(self, models: Collection[Model] = BOTH_MODELS) -> None:
         """Blocks until the client is ready: its secrets are set, its local models loaded and its cache readable."""
         self._cache.get("")
-        for part in self._bare:
-            kind = "embeddings" if part is self._bare[-1] else "judge"
-            if kind in models and (load := getattr(part, "load", None)):
-                load()
+        if "judge" in models:
+            for judge in self._bare_judges:
+                judge.load()
+        if "embeddings" in models:
+            self._bare_embedder.load()
 
     def facts(self) -> dict[str, JsonValue]:
-        embedder = self._bare[-1]
-        answered: list[JsonValue] = list(embedder.models) if isinstance(embedder, RemoteEmbedder) else []
-        return self.judges[0].facts() | ({"embedding_models": answered} if answered else {})
+        answered: list[JsonValue] = list(self._bare_embedder.models)
+        return self._bare_judges[0].facts() | ({"embedding_models": answered} if answered else {})
 
     def notes(self) -> list[str]:
-        return list(dict.fromkeys(note for judge in self.judges for note in judge.notes()))
+        return list(dict.fromkeys(note for judge in self._bare_judges for note in judge.notes()))
 
     def facts_so_far(self) -> JudgeFacts:
         return JudgeFacts(self.facts(), tuple(self.notes()), self._id, time.perf_counter())
@@ -143,8 +147,8 @@ class JudgeClient:
     async def aclose(self) -> None:
         await self._replies.aclose()
         await self._vectors.aclose()
-        for part in self._bare:
-            await part.aclose()
+        for backend in (*self._bare_judges, self._bare_embedder):
+            await backend.aclose()
         self._cache.close()
 
 

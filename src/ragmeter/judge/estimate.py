@@ -4,11 +4,10 @@ import time
 from collections.abc import Sequence
 from contextvars import copy_context
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import JsonValue
 
 from ragmeter.judge.budget import price
 from ragmeter.judge.cache import MemoryCache
@@ -19,7 +18,8 @@ from ragmeter.judge.interface import (
     AskSupport,
     Claims,
     Embedder,
-    Judge,
+    EmbedderBackend,
+    JudgeBackend,
     Rating,
     Relevancy,
     Reply,
@@ -57,12 +57,12 @@ def estimating_client(
         judges=[_GuessingJudge(judge, real, wording) for real, wording in zip(bare, prompts, strict=True)],
         embedder=_GuessingEmbedder(embeddings),
     )
-    client.embedder = _Blank(client.embedder)
+    client.embedder = _LookupOnly(client.embedder)
     return client
 
 
-class _GuessingJudge:
-    def __init__(self, settings: JudgeSettings, real: Judge, prompts: dict[str, Prompt]) -> None:
+class _GuessingJudge(JudgeBackend):
+    def __init__(self, settings: JudgeSettings, real: JudgeBackend, prompts: dict[str, Prompt]) -> None:
         self.identity = real.identity
         self._settings = settings
         self._prompts = prompts
@@ -74,21 +74,15 @@ class _GuessingJudge:
             prompt = self._prompts[request.primitive]
             tokens = rough_tokens(prompt.system + encode(prompt.schema) + encode(message(request)))
             cost = price(tokens, settings.input_price, reply_tokens, settings.output_price)
-            _report(request.primitive, settings.model, tokens, reply_tokens, cost)
+            _report(request.primitive, settings.model, prompt_tokens=tokens, completion_tokens=reply_tokens, cost=cost)
         else:
             _report(request.primitive, settings.model)
         return cast(Reply, reply)
-
-    def facts(self) -> dict[str, JsonValue]:
-        return {}
 
     def notes(self) -> list[str]:
         if not self._prompts:
             return []
         return ["The estimate leaves out a reasoning model's hidden tokens, and requests that are split or repeated."]
-
-    async def aclose(self) -> None:
-        """Nothing was opened."""
 
 
 def _guess(request: Request[Reply]) -> tuple[Record, int]:
@@ -106,7 +100,7 @@ def _guess(request: Request[Reply]) -> tuple[Record, int]:
     return Relevancy(questions=questions), _QUESTION * QUESTIONS
 
 
-class _GuessingEmbedder:
+class _GuessingEmbedder(EmbedderBackend):
     """Texts count as one request as long as they come together and fit one batch."""
 
     def __init__(self, settings: EmbeddingsSettings) -> None:
@@ -119,36 +113,24 @@ class _GuessingEmbedder:
             await together(*(self._batcher.submit((text, copy_context())) for text in texts))
         return np.ones((len(texts), 1), np.float32)
 
-    async def aclose(self) -> None:
-        """Nothing was opened."""
-
     async def _count(self, items: list[Item]) -> list[None]:
         tokens = sum(rough_tokens(text) for text, _ in items)
         cost = price(tokens, self._settings.input_price, 0, None)
-        items[0][1].run(_report, "embeddings", self._settings.model, tokens, None, cost)
+        items[0][1].run(_report, "embeddings", self._settings.model, prompt_tokens=tokens, cost=cost)
         return [None] * len(items)
 
 
-class _Blank:
+class _LookupOnly:
     """Guessed vectors and cached ones differ in length, so each text is looked up alone and its vector dropped."""
 
     def __init__(self, embedder: Embedder) -> None:
-        self.identity = embedder.identity
         self._embedder = embedder
 
     async def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
         await together(*(self._embedder.embed([text]) for text in texts))
         return np.ones((len(texts), 1), np.float32)
 
-    async def aclose(self) -> None:
-        await self._embedder.aclose()
 
-
-def _report(
-    primitive: str, model: str, prompt: int | None = None, reply: int | None = None, cost: float | None = None
-) -> None:
+def _report(primitive: str, model: str, **usage: Any) -> None:
     now = time.time()
-    usage = {"prompt_tokens": prompt, "completion_tokens": reply, "cost": cost}
-    report_call(
-        Call.model_validate({"primitive": primitive, "model": model, "started_at": now, "ended_at": now} | usage)
-    )
+    report_call(Call(primitive=primitive, model=model, started_at=now, ended_at=now, **usage))

@@ -87,30 +87,46 @@ class AskRating(Request[Rating]):
 
 
 class Judge(Protocol):
-    @property
-    def identity(self) -> dict[str, JsonValue]:
-        """All that decides its replies, known before any call. It keys the cache, and decides which runs compare."""
-
     async def ask(self, request: Request[Reply]) -> Reply:
         """A validated reply. Raises JudgeFailure for this request alone, or CannotMeasure to stop the run."""
 
-    def facts(self) -> dict[str, JsonValue]:
-        """What it has learnt while working, such as the output mode, to record with the run."""
-
-    def notes(self) -> list[str]:
-        """What a reader of its scores should know, in sentences."""
-
-    async def aclose(self) -> None: ...
-
 
 class Embedder(Protocol):
-    @property
-    def identity(self) -> dict[str, JsonValue]: ...
-
     async def embed(self, texts: Sequence[str]) -> "NDArray[np.float32]":
         """A unit vector for each text, none of them blank, covering all of a long one. Raises as `Judge.ask` does."""
 
-    async def aclose(self) -> None: ...
+
+class Backend:
+    """A judge or an embedder with no cache in front."""
+
+    # All that decides its replies, known before any call. It keys the cache, and decides which runs compare.
+    identity: dict[str, JsonValue]
+
+    def load(self) -> None:
+        """Reads secrets and loads models now, so that a fault shows before any work. Blocks. Any thread may call it."""
+
+    async def aclose(self) -> None:
+        """Closes its connections. Local models stay loaded for the next run in this process."""
+
+
+class EmbedderBackend(Backend, Embedder):
+    models: Sequence[str] = ()  # as an endpoint named them in its replies
+
+
+class JudgeBackend(Backend, Judge):
+    def observe(self, request: Request[Reply]) -> None:
+        """The cache shows it every request, so that its notes hold for cached replies too."""
+
+    def recall(self, metadata: "ReplyMetadata") -> None:
+        """The cache shows it how each reply was obtained, so that its facts and notes hold for cached replies too."""
+
+    def facts(self) -> dict[str, JsonValue]:
+        """What it has learnt while working, such as the output mode, to record with the run."""
+        return {}
+
+    def notes(self) -> list[str]:
+        """What a reader of its scores should know, in sentences."""
+        return []
 
 
 _listener: ContextVar[Callable[[Call], None] | None] = ContextVar("listener", default=None)

@@ -12,7 +12,7 @@ from pydantic import JsonValue
 from ragmeter.errors import CannotMeasure
 from ragmeter.models.rows import Answer, Case, Finding, Level
 from ragmeter.sut.client import NO_FACTS, open_sut
-from ragmeter.sut.reading import Reader, ReportedFailure, as_one, kind_of
+from ragmeter.sut.reading import Reader, ReportedFailure, kind_of, merged_reply
 from ragmeter.sut.replies import BadReply, Document, Stream
 from ragmeter.sut.settings import SutSettings, preset_names, read_preset
 from ragmeter.utils.text import count, has_id, printable, shorten
@@ -78,7 +78,7 @@ def _assess(settings: SutSettings, case: Case, answer: Answer, reply: Document |
     elif ids:
         yield "ok", f"Document ids: {quoted(', '.join(ids))}"
     elif chunks and case.expected_ids:
-        guess = _Shape(as_one(reply)).ids(settings.paths.retrieved_contexts)
+        guess = _Shape(merged_reply(reply)).ids(settings.paths.retrieved_contexts)
         advice = (
             f"Try this in [sut.paths]: {_line('retrieved_ids', guess)}" if guess else "Set sut.paths.retrieved_ids."
         )
@@ -86,7 +86,7 @@ def _assess(settings: SutSettings, case: Case, answer: Answer, reply: Document |
 
     if answer.rephrased_query:
         yield "ok", f"It searched for {quoted(answer.rephrased_query)}"
-    elif chunks and (guess := _Shape(as_one(reply)).query()):
+    elif chunks and (guess := _Shape(merged_reply(reply)).query()):
         yield "ok", f"It names no rephrased query. If this is it, set in [sut.paths]: {_line('rephrased_query', guess)}"
 
 
@@ -100,7 +100,7 @@ def _reports_failure(settings: SutSettings, reply: Document | Stream) -> bool:
 
 
 def _advice(settings: SutSettings, reply: Document | Stream) -> str:
-    whole = as_one(reply)
+    whole = merged_reply(reply)
     if isinstance(reply, Stream):
         del whole["events"]
     shape = _Shape(whole)

@@ -24,7 +24,7 @@ def kind_of(value: Any) -> str:
     return _KINDS.get(type(value), "a number")
 
 
-def as_one(reply: Document | Stream) -> Any:
+def merged_reply(reply: Document | Stream) -> Any:
     """What the paths search. A stream's events are merged into one reply, which also lists them as `events`."""
     if isinstance(reply, Document):
         return reply.data
@@ -66,7 +66,7 @@ class Reader:
             raise BadReply("the reply is nested too deeply") from None
 
     def _read(self, reply: Document | Stream) -> Answer:
-        whole = as_one(reply)
+        whole = merged_reply(reply)
         response, first_token = self._streamed_text(reply) if isinstance(reply, Stream) else (None, None)
         if error := self._find("error", whole):
             raise ReportedFailure("the system reports an error", (response or whole) if error is True else error)

@@ -18,7 +18,7 @@ class Limiter:
         self._next_start = 0.0
 
     @asynccontextmanager
-    async def slot(self, tokens: int = 0) -> AsyncIterator[None]:
+    async def slot(self, tokens: int) -> AsyncIterator[None]:
         async with self._slots:
             async with self._queue:
                 while (wait := self._next_start - time.monotonic()) > 0:

@@ -16,6 +16,7 @@ from ragmeter.judge.interface import Claims
 from ragmeter.judge.llm.chat import Chat
 from ragmeter.judge.llm.judge import texts
 from ragmeter.judge.llm.prompts import TEXT, Prompt, array, record
+from ragmeter.tasks.dask_worker import picklable
 
 
 def mode(asked):
@@ -252,7 +253,7 @@ def test_a_dummy_key_does_not_garble_what_the_server_says(server, monkeypatch):
 def test_a_failure_survives_the_way_back_from_a_worker(server, fault):
     server.fault = fault
     [failure] = JudgeHarness(server).ask_at_once([CLAIMS])
-    copy = pickle.loads(pickle.dumps(failure))
+    copy = pickle.loads(pickle.dumps(picklable(failure)))
     assert (type(copy), str(copy), copy.raw_reply) == (JudgeFailure, str(failure), failure.raw_reply)
 
 

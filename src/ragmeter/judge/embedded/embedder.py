@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import JsonValue
 
 from ragmeter.judge.embedded.hub import read_json, shared
 from ragmeter.judge.embedded.worker import Worker
+from ragmeter.judge.interface import EmbedderBackend
 from ragmeter.utils.text import encodable
 
 Vectors = NDArray[np.float32]
@@ -25,7 +25,7 @@ class VectorModel:
         self._tokenizer = encoder.read_tokenizer(folder)
         window = read_json(folder / "sentence_bert_config.json").get("max_seq_length")
         self._bert = None
-        if window and encoder.is_bert(folder) and _is_plain_mean(folder):
+        if window and encoder.is_family(folder, encoder.BERT) and _is_plain_mean(folder):
             self._bert = encoder.Bert(folder)
         else:
             from sentence_transformers import SentenceTransformer
@@ -75,17 +75,13 @@ def _unit(vectors: Vectors) -> Vectors:
     return unit
 
 
-class LocalEmbedder:
+class LocalEmbedder(EmbedderBackend):
     def __init__(self, model: str) -> None:
         self._name = model
         self._worker = Worker()
-
-    @property
-    def identity(self) -> dict[str, JsonValue]:
-        return {"kind": "local", "model": self._name}
+        self.identity = {"kind": "local", "model": model}
 
     def load(self) -> None:
-        """Loads the model now, so that a fault shows before any work. Blocks, and may be called from any thread."""
         self._model()
 
     def encode(self, texts: Sequence[str]) -> Vectors:
@@ -94,9 +90,6 @@ class LocalEmbedder:
 
     async def embed(self, texts: Sequence[str]) -> Vectors:
         return await self._worker.run(lambda: self.encode(texts), primitive="embeddings", model=self._name)
-
-    async def aclose(self) -> None:
-        """The model stays loaded for the next user in this process."""
 
     def _model(self) -> VectorModel:
         return shared(VectorModel, self._name, "Local embedding")

@@ -29,8 +29,8 @@ _USES_ONEDNN = torch.backends.cpu.get_cpu_capability().startswith("AVX") and has
 os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "32")
 os.environ.setdefault("LRU_CACHE_CAPACITY", "32")
 
-_BERT = {"model_type": "bert", "hidden_act": "gelu", "position_embedding_type": "absolute"}
-_DEBERTA = {
+BERT = {"model_type": "bert", "hidden_act": "gelu", "position_embedding_type": "absolute"}
+DEBERTA = {
     "model_type": "deberta-v2",
     "hidden_act": "gelu",
     "pooler_hidden_act": "gelu",
@@ -51,15 +51,7 @@ _DEBERTA = {
 running = threading.Lock()
 
 
-def is_bert(folder: Path) -> bool:
-    return _fits(folder, _BERT)
-
-
-def is_deberta(folder: Path) -> bool:
-    return _fits(folder, _DEBERTA)
-
-
-def _fits(folder: Path, family: dict[str, Any]) -> bool:
+def is_family(folder: Path, family: dict[str, Any]) -> bool:
     config = read_json(folder / "config.json")
     has_files = (folder / "model.safetensors").is_file() and (folder / "tokenizer.json").is_file()
     return has_files and all(config.get(key) == value for key, value in family.items())

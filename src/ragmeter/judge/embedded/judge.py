@@ -2,8 +2,6 @@
 
 from typing import cast
 
-from pydantic import JsonValue
-
 from ragmeter.errors import JudgeFailure
 from ragmeter.judge.embedded.claims import find_claims
 from ragmeter.judge.embedded.embedder import VectorModel
@@ -13,7 +11,16 @@ from ragmeter.judge.embedded.nli import NliModel
 from ragmeter.judge.embedded.relevancy import score_relevancy
 from ragmeter.judge.embedded.support import check_support
 from ragmeter.judge.embedded.worker import Worker
-from ragmeter.judge.interface import AskClaims, AskRelevancy, AskSupport, Relevancy, Reply, Request, Verdicts
+from ragmeter.judge.interface import (
+    AskClaims,
+    AskRelevancy,
+    AskSupport,
+    JudgeBackend,
+    Relevancy,
+    Reply,
+    Request,
+    Verdicts,
+)
 from ragmeter.judge.settings import EmbeddedJudgeSettings
 from ragmeter.models.rows import Record
 
@@ -21,23 +28,18 @@ from ragmeter.models.rows import Record
 RULES_VERSION = 5
 
 
-class EmbeddedJudge:
+class EmbeddedJudge(JudgeBackend):
     def __init__(self, settings: EmbeddedJudgeSettings) -> None:
         self._settings = settings
         self._worker = Worker()
         self._saw_foreign_text = self._scored_relevancy = False
-
-    @property
-    def identity(self) -> dict[str, JsonValue]:
-        return self._settings.model_dump(mode="json") | {"rules": RULES_VERSION}
+        self.identity = settings.model_dump(mode="json") | {"rules": RULES_VERSION}
 
     def load(self) -> None:
-        """Loads the models now, so that a fault shows before any work. Blocks, and may be called from any thread."""
         self._nli()
         self._vectors()
 
     def observe(self, request: Request[Reply]) -> None:
-        """Gathers what `notes` says. The cache calls this for the requests that it answers itself."""
         self._scored_relevancy |= isinstance(request, AskRelevancy)
         self._saw_foreign_text = self._saw_foreign_text or any(map(is_foreign, _texts(request)))
 
@@ -48,9 +50,6 @@ class EmbeddedJudge:
         )
         return cast(Reply, reply)
 
-    def facts(self) -> dict[str, JsonValue]:
-        return {}
-
     def notes(self) -> list[str]:
         notes = []
         if self._scored_relevancy:
@@ -58,9 +57,6 @@ class EmbeddedJudge:
         if self._saw_foreign_text:
             notes += language_warning([self._settings.model, self._settings.embedding_model])
         return notes
-
-    async def aclose(self) -> None:
-        """The models stay loaded for the next run in this process."""
 
     def _reply(self, request: Request[Reply]) -> Record:
         if isinstance(request, AskClaims):

@@ -31,7 +31,8 @@ class NliModel:
         self._running = encoder.running
         self._tokenizer = encoder.read_tokenizer(folder)
         self._tokenizer.enable_truncation(min(_MOST_TOKENS, config.get("max_position_embeddings", _MOST_TOKENS)))
-        self._logits = encoder.Deberta(folder).logits if encoder.is_deberta(folder) else _any_family(folder)
+        is_deberta = encoder.is_family(folder, encoder.DEBERTA)
+        self._logits = encoder.Deberta(folder).logits if is_deberta else _any_family(folder)
 
     def infer(self, pairs: Sequence[tuple[str, str]]) -> list[Inference]:
         """The probabilities for each premise and hypothesis."""

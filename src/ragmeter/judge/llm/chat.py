@@ -14,7 +14,7 @@ from ragmeter.errors import JudgeFailure
 from ragmeter.judge.budget import Budget
 from ragmeter.judge.interface import ReplyMetadata, report_metadata
 from ragmeter.judge.llm.connection import Body, Connection, prompt_tokens
-from ragmeter.judge.llm.errors import ProviderError, RecoverableFailure
+from ragmeter.judge.llm.errors import ProviderError
 from ragmeter.judge.llm.parsing import CutOff, Empty, Object, Parsed, Unusable, read_completion
 from ragmeter.judge.llm.prompts import Prompt, built_in
 from ragmeter.judge.llm.window import Counted, Window, padding
@@ -28,8 +28,8 @@ _PLAINER: dict[OutputMode, OutputMode] = {"json_schema": "json_object", "json_ob
 # In the order in which they are given up when an error names none.
 _FIELDS = ("seed", "output_mode", "temperature", "max_tokens_field")
 _TRIES = 3
-_LEAST_ROOM, _FIRST_ROOM, _MOST_ROOM = 512, 2048, 16384  # tokens for a reply
-_ROOM_TO_COUNT = 16
+_SMALLEST_CAP, _FIRST_CAP, _LARGEST_CAP = 512, 2048, 16384  # on the tokens of a reply
+_CAP_FOR_COUNTING = 16
 _FIRST_REQUEST_WAIT = 2.0  # seconds; errors come fast, so a request that takes longer has been accepted
 _REJECTIONS_TO_STOP = 5
 _TINY_PROMPT, _TINY = built_in("claims"), {"question": "Is it on?", "text": "It is on."}
@@ -56,11 +56,11 @@ class Dialect:
             None if settings.seed is False else _SEED if settings.seed is True else settings.seed,
         )
 
-    def body(self, prompt: Prompt, message: str, room: int, repeat: int = 0) -> dict[str, Any]:
+    def body(self, prompt: Prompt, message: str, max_tokens: int, repeat: int = 0) -> dict[str, Any]:
         body: dict[str, Any] = {
             "model": self.settings.model,
             "messages": [{"role": "system", "content": prompt.system}, {"role": "user", "content": message}],
-            self.max_tokens_field: room,
+            self.max_tokens_field: max_tokens,
         }
         if self.output_mode == "json_schema":
             schema = {"name": prompt.name, "strict": True, "schema": prompt.schema}
@@ -92,7 +92,7 @@ class Dialect:
         return None
 
 
-class TooLong(RecoverableFailure):
+class TooLong(JudgeFailure):
     """A prompt that the model cannot read whole."""
 
     def __init__(self, detail: str, raw_reply: str | None = None) -> None:
@@ -104,7 +104,7 @@ class Attempt:
     """Where a request stands among its bounded tries."""
 
     number: int = 0
-    cut_offs: int = 0  # each brings more room
+    cut_offs: int = 0  # each raises the cap on the reply's tokens
     repeats: int = 0  # each samples differently
 
     def after(self, unusable: Unusable, same_message: bool = True) -> "Attempt":
@@ -128,17 +128,17 @@ class Chat:
         self._window = Window(settings.max_prompt_tokens)
         self._connection = Connection(settings, self._smallest, budget, limiter)
         # Requests queue here and not in the limiter, so that each leaves with all that was learnt while it waited.
-        self._turns = asyncio.Semaphore(settings.concurrency)
+        self._slots = asyncio.Semaphore(settings.concurrency)
         self._dialect = Dialect.first(settings)
-        self._room = settings.max_tokens or _FIRST_ROOM
-        self._most_room = settings.max_tokens or _MOST_ROOM
+        self._cap = settings.max_tokens or _FIRST_CAP
+        self._largest_cap = settings.max_tokens or _LARGEST_CAP
         self._first_request_done: asyncio.Event | None = None
         self._rejections = 0
         self._understood = False  # whether any reply has been usable
         self._recalled = ReplyMetadata()
 
     def load(self) -> None:
-        self._connection.load()
+        self._connection.open()
 
     async def ask(self, prompt: Prompt, message: Object, read: Callable[[Object], Parsed]) -> Parsed:
         """What `read` makes of the reply's JSON. It raises Unusable to have the model asked again."""
@@ -160,10 +160,10 @@ class Chat:
         """For a caller that answers Unusable and TooLong with a smaller request."""
         text = encode(message)
         size = rough_tokens(prompt.system) + rough_tokens(text)
-        async with self._turns, self._after_first_request():
+        async with self._slots, self._after_first_request():
             if not self._window.admits(size, divisible):
                 raise TooLong(f"about {size:,} tokens, over `max_prompt_tokens`")
-            reply, room, dialect = await self._complete(prompt, text, size, attempt)
+            reply, max_tokens, dialect = await self._complete(prompt, text, size, attempt)
             counted = Counted(prompt.system, text, prompt_tokens(reply) or 0)
             tiny, padded = partial(self._count, _TINY_PROMPT, _TINY), partial(self._count_padded, prompt, message)
             if await self._window.was_cut(counted, tiny, padded):
@@ -178,7 +178,7 @@ class Chat:
             raise
         self._understood = True
         if attempt.cut_offs:
-            self._room = max(self._room, room)
+            self._cap = max(self._cap, max_tokens)
         report_metadata(ReplyMetadata(models=(self._connection.model_of(reply),), request=self._request_facts()))
         return parsed
 
@@ -220,7 +220,7 @@ class Chat:
 
     def _request_facts(self) -> dict[str, JsonValue]:
         dialect = self._dialect
-        parameters = {"temperature": dialect.temperature, "seed": dialect.seed, dialect.max_tokens_field: self._room}
+        parameters = {"temperature": dialect.temperature, "seed": dialect.seed, dialect.max_tokens_field: self._cap}
         return {
             "output_mode": dialect.output_mode,
             "parameters": {k: v for k, v in parameters.items() if v is not None} | self._recorded_body,
@@ -242,18 +242,18 @@ class Chat:
 
     async def _complete(self, prompt: Prompt, text: str, size: int, attempt: Attempt) -> tuple[Body, int, Dialect]:
         """A change of dialect is kept once it has worked: an error may be about one row."""
-        room = min(max(self._room, _FIRST_ROOM * 4**attempt.cut_offs if attempt.cut_offs else 0), self._most_room)
+        max_tokens = min(max(self._cap, _FIRST_CAP * 4**attempt.cut_offs if attempt.cut_offs else 0), self._largest_cap)
         dialect = first = self._dialect
         while True:
             try:
-                body = dialect.body(prompt, text, room, attempt.repeats)
-                reply = await self._connection.post(prompt.name, body, size, room)
+                body = dialect.body(prompt, text, max_tokens, attempt.repeats)
+                reply = await self._connection.post(prompt.name, body, size, max_tokens)
             except ProviderError as error:
                 if error.kind == "filter":
                     raise
-                if _wants_less_room(error, size, room):
-                    room //= 2
-                    self._room = min(self._room, room)
+                if _wants_lower_cap(error, size, max_tokens):
+                    max_tokens //= 2
+                    self._cap = min(self._cap, max_tokens)
                 elif error.kind == "too_long":
                     self._window.overflowed(size)
                     raise TooLong(error.detail, error.raw_reply) from None
@@ -261,7 +261,7 @@ class Chat:
                     dialect = self._plainer(dialect, error)
             else:
                 self._dialect = self._dialect if dialect is first else dialect
-                return reply, room, dialect
+                return reply, max_tokens, dialect
 
     def _plainer(self, dialect: Dialect, error: ProviderError) -> Dialect:
         never_served = not self._connection.served
@@ -273,14 +273,14 @@ class Chat:
         raise error
 
     def _smallest(self) -> Body:
-        return self._dialect.body(_TINY_PROMPT, encode(_TINY), _ROOM_TO_COUNT)
+        return self._dialect.body(_TINY_PROMPT, encode(_TINY), _CAP_FOR_COUNTING)
 
     async def _count_padded(self, prompt: Prompt, message: Object) -> Counted:
         return await self._count(prompt, message | {"padding": padding(prompt.system + encode(message))})
 
     async def _count(self, prompt: Prompt, message: Object) -> Counted:
         text = encode(message)
-        body = self._dialect.body(prompt, text, _ROOM_TO_COUNT)
+        body = self._dialect.body(prompt, text, _CAP_FOR_COUNTING)
         try:
             reply = await self._connection.post(prompt.name, body, rough_tokens(prompt.system + text))
         except ProviderError as error:
@@ -290,8 +290,8 @@ class Chat:
         return Counted(prompt.system, text, prompt_tokens(reply) or 0)
 
 
-def _wants_less_room(error: ProviderError, size: int, room: int) -> bool:
+def _wants_lower_cap(error: ProviderError, size: int, max_tokens: int) -> bool:
     """Some servers bound a reply's cap, and some count it against the context."""
-    if room <= _LEAST_ROOM or "room" not in error.mentions:
+    if max_tokens <= _SMALLEST_CAP or "token_cap" not in error.mentions:
         return False
-    return room > size / 2 if error.kind == "too_long" else "too_much" in error.mentions
+    return max_tokens > size / 2 if error.kind == "too_long" else "too_much" in error.mentions

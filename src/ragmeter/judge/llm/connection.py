@@ -59,14 +59,15 @@ class Connection:
         self.served = 0
         self.models: list[str] = []  # as answered
 
-    def load(self) -> None:
-        """Reads the secrets and imports the client, which would otherwise hold up the event loop for a second."""
-        self._open()
+    def open(self) -> "AsyncOpenAI":
+        """Reads the secrets and imports the client. Call it early, or that holds up the event loop for a second."""
+        self._client = self._client or _new_client(self._settings)
+        return self._client
 
-    async def post(self, primitive: str, body: Body, tokens: int, room: int = 0) -> Body:
-        """The reply's JSON, or {} for an empty one. `room` is the cap on its tokens."""
+    async def post(self, primitive: str, body: Body, tokens: int, max_tokens: int = 0) -> Body:
+        """The reply's JSON, or {} for an empty one."""
         try:
-            return await self._retry(primitive, body, tokens, room)
+            return await self._retry(primitive, body, tokens, max_tokens)
         except CannotMeasure:
             await self._budget.wait_for_in_flight()
             raise
@@ -86,11 +87,7 @@ class Connection:
             await self._client.close()
             self._client = None
 
-    def _open(self) -> "AsyncOpenAI":
-        self._client = self._client or _new_client(self._settings)
-        return self._client
-
-    async def _retry(self, primitive: str, body: Body, tokens: int, room: int) -> Body:
+    async def _retry(self, primitive: str, body: Body, tokens: int, max_tokens: int) -> Body:
         failures, served = 0, self.served
 
         def wait(error: ProviderError, _: int) -> float:
@@ -104,7 +101,7 @@ class Connection:
             failures += 1
             return max(error.wait or 0, backoff(failures - 1))
 
-        attempt = partial(self._try, primitive, body, tokens, room)
+        attempt = partial(self._try, primitive, body, tokens, max_tokens)
         try:
             return await with_retries(attempt, on=ProviderError, wait=wait, sleep=self._budget.sleep)
         except ProviderError as error:
@@ -124,10 +121,10 @@ class Connection:
             )
         return self.stop(error)
 
-    async def _try(self, primitive: str, body: Body, tokens: int, room: int) -> Body:
+    async def _try(self, primitive: str, body: Body, tokens: int, max_tokens: int) -> Body:
         self._budget.check()
-        async with self._limiter.slot(tokens + room):
-            client = self._open()
+        async with self._limiter.slot(tokens + max_tokens):
+            client = self.open()
             started = time.time()
             try:
                 with self._budget.sending():

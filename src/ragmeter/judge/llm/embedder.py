@@ -8,10 +8,10 @@ from contextvars import Context, copy_context
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import JsonValue
 
 from ragmeter.errors import JudgeFailure
 from ragmeter.judge.budget import Budget
+from ragmeter.judge.interface import EmbedderBackend
 from ragmeter.judge.llm.connection import Body, Connection
 from ragmeter.judge.llm.errors import ProviderError
 from ragmeter.judge.llm.splitting import halve_text
@@ -32,15 +32,15 @@ _TRIES = 2
 _FAILURES_TO_STOP = 8
 
 
-class RemoteEmbedder:
+class RemoteEmbedder(EmbedderBackend):
     """While `more_coming` says that the judge is at work, texts wait up to a second, so that batches fill."""
 
     def __init__(
         self,
         settings: EmbeddingsSettings,
-        budget: Budget | None = None,
-        limiter: Limiter | None = None,
-        more_coming: Callable[[], bool] = lambda: False,
+        budget: Budget | None,
+        limiter: Limiter | None,
+        more_coming: Callable[[], bool],
     ) -> None:
         self._settings = settings
         self._connection = Connection(settings, lambda: self._body(["It is on."]), budget, limiter)
@@ -52,15 +52,12 @@ class RemoteEmbedder:
         self._failures = 0
         self._embedded_any = False
         self.models = self._connection.models
-        self.identity: dict[str, JsonValue] = {
-            "base_url": (settings.base_url or "").rstrip("/"),
-            "model": settings.model,
-        }
+        self.identity = {"base_url": (settings.base_url or "").rstrip("/"), "model": settings.model}
         if settings.headers:
             self.identity |= settings.model_dump(mode="json", include={"headers"})  # this form hides credentials
 
     def load(self) -> None:
-        self._connection.load()
+        self._connection.open()
 
     async def embed(self, texts: Sequence[str]) -> Vector:
         if self._gathering is None or self._gathering.done():

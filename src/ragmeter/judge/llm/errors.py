@@ -35,19 +35,12 @@ _MENTIONS = {
     "output_mode": re.compile(r"response.format|json.(schema|object|mode)|structured.output|grammar|guided|\bschema"),
     "temperature": re.compile(r"\btemperature\b"),
     "max_tokens_field": re.compile(r"max_tokens|max_completion_tokens"),
-    "room": re.compile(r"max_(completion_|new_|output_)?tokens|(in|for) the completion|output tokens"),
+    "token_cap": re.compile(r"max_(completion_|new_|output_)?tokens|(in|for) the completion|output tokens"),
     "too_much": re.compile(r"too (large|high|big)|at most|less than|exceed|maximum|<=|range|between"),
 }
 
 
-class RecoverableFailure(JudgeFailure):
-    """A caller may recover from it, as by splitting the request. If none does, it fails that request alone."""
-
-    def __reduce__(self) -> tuple[type[JudgeFailure], tuple[str, str | None]]:
-        return JudgeFailure, (str(self), self.raw_reply)  # all that a worker needs to send back
-
-
-class ProviderError(RecoverableFailure):
+class ProviderError(JudgeFailure):
     """A request that was not served."""
 
     def __init__(self, kind: Kind, detail: str, body: str | None = None, wait: float | None = None) -> None:

@@ -13,6 +13,7 @@ from ragmeter.judge.interface import (
     AskRelevancy,
     AskSupport,
     Claims,
+    JudgeBackend,
     Rating,
     Relevancy,
     Reply,
@@ -33,7 +34,7 @@ _MOST_CLAIMS = 40  # their verdicts about fill a reply
 _DECIDE_REPLIES = {"output_mode", "temperature", "seed", "max_tokens", "max_prompt_tokens", "body", "headers"}
 
 
-class LlmJudge:
+class LlmJudge(JudgeBackend):
     def __init__(
         self, chat: Chat, prompts: dict[str, Prompt], parts: ReadThroughCache | None = None, epoch: int = 0
     ) -> None:
@@ -42,7 +43,7 @@ class LlmJudge:
         self._prompts = prompts
         # Defaults are left out, so that a new setting does not empty everybody's cache.
         chosen = settings.model_dump(mode="json", include=_DECIDE_REPLIES)
-        self.identity: dict[str, JsonValue] = {
+        self.identity = {
             "kind": settings.kind,
             "base_url": settings.base_url.rstrip("/"),
             "model": settings.model,
@@ -87,8 +88,8 @@ class LlmJudge:
             self._shortened = True
             report_metadata(ReplyMetadata(in_parts=True))
         except Unusable as unusable:
-            room_may_do = isinstance(unusable, CutOff) and not attempt.number and not self._chat.settings.max_tokens
-            split = None if room_may_do else fewer_claims(request)
+            can_raise_cap = isinstance(unusable, CutOff) and not attempt.number and not self._chat.settings.max_tokens
+            split = None if can_raise_cap else fewer_claims(request)
             attempt = attempt.after(unusable, same_message=split is None)
         return cast(Reply, await self._in_parts(split, attempt)) if split else await self._ask(request, attempt)
 

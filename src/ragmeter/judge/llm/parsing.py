@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from ragmeter.errors import JudgeFailure
-from ragmeter.judge.llm.errors import RecoverableFailure
 from ragmeter.utils.text import encodable
 
 Parsed = TypeVar("Parsed")
@@ -17,7 +16,7 @@ _BRACE = re.compile("[{}]")
 _RUNAWAY_SPACE = 32
 
 
-class Unusable(RecoverableFailure):
+class Unusable(JudgeFailure):
     """A reply that may come out right if it is asked for again."""
 
     def __init__(self, fault: str, raw_reply: str | None = None) -> None:

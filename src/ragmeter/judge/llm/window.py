@@ -66,7 +66,7 @@ class Window:
     def __init__(self, limit: int | None) -> None:
         self.limit = limit
         self.cuts = 0
-        self.unchecked = 0  # long prompts for which the server gave no telling count
+        self.unchecked = False  # whether a long prompt has had no count that could show a cut
         self._stated = limit
         self._longest_read = 0
         self._proven = 0  # the longest prompt that an experiment has cleared
@@ -80,9 +80,9 @@ class Window:
         limit = self.limit if divisible else self._stated
         return limit is None or size <= limit
 
-    def overflowed(self, size: int, room: int | None = None) -> None:
-        """Remembers that a prompt was too long. `room` is a size that is known to fit."""
-        fitting = max(room or size * 3 // 4, self._longest_read if self._longest_read < size else 0)
+    def overflowed(self, size: int, read: int | None = None) -> None:
+        """Remembers that a prompt was too long. `read` is how much of it the server took in."""
+        fitting = max(read or size * 3 // 4, self._longest_read if self._longest_read < size else 0)
         self.limit = max(_NEVER_CUT, min(fitting, size - 1, self.limit or size))
 
     async def was_cut(self, prompt: Counted, tiny: Experiment, padded: Experiment) -> bool:
@@ -103,7 +103,7 @@ class Window:
         return True
 
     def _leave_unchecked(self) -> None:
-        self.unchecked += 1
+        self.unchecked = True
         report_metadata(ReplyMetadata(unchecked=True))
 
     async def _is_cut(self, prompt: Counted, tiny: Experiment, padded: Experiment) -> bool:
