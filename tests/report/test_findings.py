@@ -92,7 +92,9 @@ def test_too_little_history_is_not_called_no_drift():
 def test_faults_count_against_the_stage_where_they_began():
     causes = {"rephrase_damage": 30, "retrieval_missed": 40, "hallucination": 5, "healthy": 25}
     run = report_data(dict.fromkeys(MAIN, BAD), diagnosis=causes).run
-    found = [(stage.metric, stage.faults, stage.leads, stage.dragged) for stage in stages(run, run.summary)]
+    found = [
+        (stage.metric, stage.faults, stage.fix_first, stage.lowered_upstream) for stage in stages(run, run.summary)
+    ]
     assert found == [("context_recall", 70, True, False), ("answer_correctness", 5, False, True)]
 
 

@@ -9,12 +9,12 @@ import typer
 from ragmeter.cli.options import AsJson, Columns, DatasetFile, OptionalProfileFile, Sheet, reading
 from ragmeter.cli.output import print_json, print_table, say, showing_progress
 from ragmeter.errors import Exit, InputError
+from ragmeter.models.rows import Case, Finding
 from ragmeter.utils.text import count
 
 if TYPE_CHECKING:
     from ragmeter.config.profile import Profile
     from ragmeter.dataset.review import Precision, Review
-    from ragmeter.models.rows import Case, Finding
 
 Corpus = Annotated[Path | None, typer.Option(help="A folder or a table of documents, to look up `expected_ids` in.")]
 IndexVersion = Annotated[str | None, typer.Option(help="Fills {index_version} in the request to the system.")]
@@ -36,7 +36,6 @@ def check(
     from ragmeter.dataset.review import review_dataset
     from ragmeter.drift.probes import probe_index
     from ragmeter.generate.documents import document_ids
-    from ragmeter.models.rows import Finding
     from ragmeter.tracing.datasets import golden_source
 
     if profile is None and dataset is None:
@@ -71,11 +70,10 @@ def check(
         raise typer.Exit(Exit.QUALITY_FAILED)
 
 
-def _try_services(profile: "Profile", cases: "tuple[Case, ...]", facts: dict[str, Any]) -> "list[Finding]":
+def _try_services(profile: "Profile", cases: tuple[Case, ...], facts: dict[str, Any]) -> list[Finding]:
     import asyncio
 
     from ragmeter.judge.check import try_judge
-    from ragmeter.models.rows import Case, Finding
     from ragmeter.sut.check import try_sut
 
     findings = []
@@ -137,7 +135,7 @@ def _precision_notes(precision: "Precision") -> list[str]:
     ]
 
 
-def _print_findings(findings: "list[Finding]") -> None:
+def _print_findings(findings: list[Finding]) -> None:
     subject = None
     for finding in findings:
         if finding.subject != subject:

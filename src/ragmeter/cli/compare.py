@@ -21,15 +21,19 @@ from ragmeter.cli.options import (
     require_writable,
 )
 from ragmeter.cli.output import print_json, say, showing_progress, warn
-from ragmeter.cli.summary import print_report_path
+from ragmeter.cli.summary import print_comparison, print_report_path
+from ragmeter.comparison.wording import comparison_blocks, headline
 from ragmeter.errors import Exit, InputError
+from ragmeter.models.comparisons import Comparison
 from ragmeter.models.runs import Options
+from ragmeter.report.wording import coverage_sentence
+from ragmeter.utils.files import writing
+from ragmeter.utils.formatting import as_markdown
 from ragmeter.utils.settings import HIDDEN
 
 if TYPE_CHECKING:
     from ragmeter.comparison.sides import Side
     from ragmeter.config.profile import Profile
-    from ragmeter.models.comparisons import Comparison
 
 Policy = Annotated[
     Literal["improve", "no-regression"] | None, typer.Option(help="What ships: a clear gain, or what is not worse.")
@@ -52,7 +56,6 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Pair two runs or result files by question, and say whether to ship the candidate."""
-    from ragmeter.cli.summary import print_comparison
     from ragmeter.comparison.compare import compare_and_store
     from ragmeter.comparison.sides import load_sides
     from ragmeter.config.profile import amend, load_profile
@@ -97,7 +100,6 @@ def gate(
     as_json: AsJson = False,
 ) -> None:
     """Run, compare with the baseline, and exit by the verdict: 0 ship, 1 shelve, 3 inconclusive."""
-    from ragmeter.cli.summary import print_comparison
     from ragmeter.config.profile import load_profile
     from ragmeter.evaluation.baseline import prepare_baseline
     from ragmeter.evaluation.plan import plan_run
@@ -139,7 +141,6 @@ def baseline(name: RunName, profile: OptionalProfileFile = None, as_json: AsJson
     """Pin a run as its profile's baseline, or as that of --profile."""
     from ragmeter.comparison.sides import require_scores
     from ragmeter.config.profile import load_profile
-    from ragmeter.report.wording import coverage_sentence
     from ragmeter.store.runs import baseline_changes, find_run
     from ragmeter.store.store import Store
 
@@ -147,17 +148,18 @@ def baseline(name: RunName, profile: OptionalProfileFile = None, as_json: AsJson
     with store.reading() as db:
         run = find_run(db, name, profile=owner)
     require_scores(run)
-    store.write(baseline_changes(owner or run.profile, run.run_id))
+    owner = owner or run.profile
+    store.write(baseline_changes(owner, run.run_id))
     store.load()
     if run.summary and not run.summary.covered:
         warn(f"{coverage_sentence(run.summary)} Against such a baseline, any candidate looks better than it is.")
     if as_json:
-        print_json({"profile": owner or run.profile, "run_id": run.run_id})
+        print_json({"profile": owner, "run_id": run.run_id})
     else:
-        say(f"Run {run.run_id} is the baseline of {owner or run.profile}.")
+        say(f"Run {run.run_id} is the baseline of {owner}.")
 
 
-def _run_profiles(names: list[str], rule: dict[str, str]) -> "list[Comparison]":
+def _run_profiles(names: list[str], rule: dict[str, str]) -> list[Comparison]:
     from ragmeter.evaluation.baseline import plan_systems
     from ragmeter.server.connection import prefect_server, warm_up
     from ragmeter.store.store import Store
@@ -186,11 +188,7 @@ def _profile_of(side: "Side") -> "Profile":
     return profile
 
 
-def _write_summary(path: Path, comparisons: "list[Comparison]") -> None:
-    from ragmeter.comparison.wording import comparison_blocks, headline
-    from ragmeter.utils.files import writing
-    from ragmeter.utils.formatting import as_markdown
-
+def _write_summary(path: Path, comparisons: list[Comparison]) -> None:
     with writing(path):
         path.write_text("\n".join(as_markdown(headline(one), comparison_blocks(one)) for one in comparisons), "utf-8")
     say(f"The summary is in {path}.", stderr=True)

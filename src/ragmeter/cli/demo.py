@@ -3,7 +3,6 @@
 import sys
 import threading
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -15,7 +14,7 @@ from rich.text import Text
 
 from ragmeter.cli.options import AsJson
 from ragmeter.cli.output import console, print_json, print_table, say, showing_progress, warn
-from ragmeter.cli.summary import print_report_path
+from ragmeter.cli.summary import exit_style, print_report_path
 from ragmeter.demo.faults import Fault
 from ragmeter.errors import CannotMeasure, Exit, InputError
 from ragmeter.judge.settings import DEFAULT_EMBEDDING_MODEL
@@ -24,19 +23,12 @@ from ragmeter.models.comparisons import Comparison
 from ragmeter.models.rows import Row
 from ragmeter.models.runs import Options, Run, Summary
 from ragmeter.report import wording
+from ragmeter.utils.files import home, write_whole
 from ragmeter.utils.text import count, printable, shorten
 
 QUESTIONS = 30
 _PORT = 8765
 _BAR = 7  # the table then fits 80 columns
-_VERDICT_STYLES = {"ship": "bold green", "shelve": "bold red", "inconclusive": "bold yellow"}
-
-
-@dataclass(frozen=True)
-class _Result:
-    run: Run
-    summary: Summary
-    rows: list[Row]
 
 
 def demo(
@@ -70,7 +62,6 @@ def _evaluate(fault: Fault, as_json: bool) -> None:
     from ragmeter.demo.system import RagSystem
     from ragmeter.server.connection import warm_up
     from ragmeter.server.launch import launch
-    from ragmeter.utils.files import home, write_whole
 
     profile = home() / "demo.toml"
     with DemoServer() as server:
@@ -126,21 +117,21 @@ def _serve(fault: Fault | None, port: int, corpus: Path | None, embedding_model:
 
 
 def print_demo(
-    fault: Fault, healthy_run: Run, broken_run: Run, comparison: Comparison, report: str | None, *, as_json: bool
+    fault: Fault, healthy: Run, broken: Run, comparison: Comparison, report: str | None, *, as_json: bool
 ) -> None:
     """The healthy and the broken run, side by side."""
     from ragmeter.store.rows import read_rows
     from ragmeter.store.store import Store
 
+    assert healthy.summary is not None
+    assert broken.summary is not None
     with Store().reading() as db:
-        healthy, broken = (
-            _Result(run, run.summary, read_rows(db, run.run_id)) for run in (healthy_run, broken_run) if run.summary
-        )
+        healthy_rows, broken_rows = read_rows(db, healthy.run_id), read_rows(db, broken.run_id)
     if as_json:
         cause = leading_cause(broken.summary.diagnosis)
         runs = {
-            name: result.run.fields() | {"rows": [row.fields() for row in result.rows]}
-            for name, result in (("healthy", healthy), ("broken", broken))
+            "healthy": healthy.fields() | {"rows": [row.fields() for row in healthy_rows]},
+            "broken": broken.fields() | {"rows": [row.fields() for row in broken_rows]},
         }
         found = {"cause": cause and cause.name, "stage": cause and cause.stage}
         print_json({"fault": fault, **found, **runs, "comparison": comparison, "report": report})
@@ -149,11 +140,11 @@ def print_demo(
     say(f"The {fault}: {fault.description}. The evaluation was not told.")
     _print_scores(comparison)
     _print_diagnosis(healthy.summary, broken.summary)
-    _print_example(comparison, healthy, broken)
+    _print_example(comparison, healthy_rows, broken_rows)
     _heading("Should the change ship?")
-    say(f"{comparison.verdict.capitalize()}. {comparison.reason}", _VERDICT_STYLES[comparison.verdict])
+    say(f"{comparison.verdict.capitalize()}. {comparison.reason}", exit_style(comparison.exit_code))
     print_report_path(report)
-    _print_next_steps(fault, healthy.run, broken.run)
+    _print_next_steps(fault, healthy, broken)
 
 
 def _heading(text: str) -> None:
@@ -197,12 +188,11 @@ def _print_diagnosis(healthy: Summary, broken: Summary) -> None:
     say(wording.diagnosis_sentence(broken), "bold")
 
 
-def _print_example(comparison: Comparison, healthy: _Result, broken: _Result) -> None:
+def _print_example(comparison: Comparison, healthy: list[Row], broken: list[Row]) -> None:
     if not comparison.worsened:
         return
-    before, after = (
-        next(row for row in result.rows if row.case.id == comparison.worsened[0].id) for result in (healthy, broken)
-    )
+    worst = comparison.worsened[0].id
+    before, after = (next(row for row in rows if row.case.id == worst) for rows in (healthy, broken))
     _heading("The question that fell furthest")
     for turn in after.case.history:
         say(turn.content, "dim")

@@ -7,6 +7,7 @@ import typer
 
 from ragmeter.cli.options import AsJson, OptionalProfileFile, Scale, Sheet, names, reading
 from ragmeter.cli.output import print_json, say
+from ragmeter.cli.summary import print_drift
 from ragmeter.errors import InputError
 
 
@@ -27,7 +28,6 @@ def drift(
     as_json: AsJson = False,
 ) -> None:
     """Look for drift in a profile's monitored runs, or in a file. Exits 1 on an alarm."""
-    from ragmeter.cli.summary import print_drift
     from ragmeter.comparison.sides import named_metrics
     from ragmeter.config.profile import amend, load_profile
     from ragmeter.dataset.series import read_series
@@ -49,9 +49,8 @@ def drift(
         start_epoch(store.home, settings.judge)
         say("The judge counts as a new one: its cached replies are set aside, and baselines begin anew.", stderr=True)
     if file:
-        report = drift_in_file(
-            read_series(file, settings.reading, scale=scale, named=named_metrics(settings)), settings
-        )
+        series = read_series(file, settings.reading, scale=scale, named=named_metrics(settings))
+        report = drift_in_file(series, settings)
     else:
         report = drift_in_store(store, settings)
     if as_json:

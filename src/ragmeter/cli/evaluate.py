@@ -24,7 +24,8 @@ from ragmeter.cli.options import (
 from ragmeter.cli.output import print_json, print_table, say, showing_progress, warn
 from ragmeter.cli.summary import print_decisions, print_report_path, print_run, print_run_json
 from ragmeter.errors import InputError
-from ragmeter.models.runs import Options, Usage
+from ragmeter.models.runs import Options, Outcome
+from ragmeter.report.wording import USAGE_COLUMNS, usage_cells
 from ragmeter.utils.text import count
 
 
@@ -72,7 +73,7 @@ def run(
 
 
 def _print_estimate(profile: Path, options: Options, *, resume: bool, as_json: bool) -> None:
-    from ragmeter.evaluation.estimate import Estimate, estimate_run
+    from ragmeter.evaluation.estimate import estimate_run
     from ragmeter.evaluation.resume import plan_from_profile
     from ragmeter.store.store import Store
 
@@ -84,20 +85,9 @@ def _print_estimate(profile: Path, options: Options, *, resume: bool, as_json: b
         return
     say(f"An estimate for {count(estimate.rows, 'row')}. Nothing was sent.", "bold")
     say(f"The system would get {count(estimate.sut_requests, 'request')}.")
-    lines: list[tuple[str, str, Usage | Estimate]] = [
-        *((part.primitive, part.model, part) for part in estimate.usage),
-        ("total", "", estimate),
-    ]
-    cells = (
-        [
-            primitive,
-            model,
-            *("" if number is None else f"{number:,}" for number in (of.calls, of.prompt_tokens, of.completion_tokens)),
-            "" if of.cost is None else f"{of.cost:.4f}",
-        ]
-        for primitive, model, of in lines
-    )
-    print_table(("Primitive", "Model", "Calls", "Tokens in", "Tokens out", "Cost"), cells, numeric=range(2, 6))
+    rows = [(part.primitive, part.model, *usage_cells(part)) for part in estimate.usage]
+    rows.append(("total", "", *usage_cells(estimate)))
+    print_table(("Primitive", "Model", *USAGE_COLUMNS), rows, numeric=range(2, 6))
     for note in estimate.notes:
         say(f"Note: {note}", "yellow")
 
@@ -122,7 +112,6 @@ def score(
     from ragmeter.evaluation.follow_up import load_spool, send_traces
     from ragmeter.evaluation.plan import plan_run
     from ragmeter.evaluation.runs import evaluate, prepare_run
-    from ragmeter.models.runs import Outcome
     from ragmeter.report.export import row_records
     from ragmeter.report.junit import write_junit
     from ragmeter.store.store import Store

@@ -9,6 +9,7 @@ from ragmeter.cli.options import AsJson, OptionalProfileFile, names
 from ragmeter.cli.output import print_json, say, showing_progress, warn
 from ragmeter.errors import Exit
 from ragmeter.utils import text
+from ragmeter.utils.files import home
 
 if TYPE_CHECKING:
     from ragmeter.generate.generation import Generated
@@ -28,7 +29,6 @@ def generate(
     from ragmeter.generate.checkpoint import check_out
     from ragmeter.generate.documents import read_documents
     from ragmeter.generate.generation import choose_kinds, generate_golden_set, require_llm
-    from ragmeter.utils.files import home
 
     settings, chosen = load_profile(profile), choose_kinds(names(kinds))
     require_llm(settings)
@@ -46,7 +46,6 @@ def generate(
 
 
 def _print_result(result: "Generated") -> None:
-    from ragmeter.evaluation.summary import total
     from ragmeter.generate.drafting import REJECTIONS
 
     if result.written:
@@ -58,7 +57,7 @@ def _print_result(result: "Generated") -> None:
         say("No question passed the checks, so nothing was written. Try a stronger model.", "bold red")
     for reason, number in result.rejected.items():
         say(f"Dropped {number}: {REJECTIONS[reason]}.")
-    cost = total([usage.cost for usage in result.usage])
+    cost = sum(usage.cost or 0 for usage in result.usage)
     calls = text.count(sum(usage.calls for usage in result.usage), "call")
     paid = f", at a cost of {cost:.4f}" if cost else ""
     say(f"Drafting from {text.count(result.documents, 'document')} took {calls}{paid}.")

@@ -148,13 +148,7 @@ def _print_labels(store: "Store", run: Run, as_json: bool) -> None:
     rates = calibration_status(store, run).corrected_pass_rates
     if as_json:
         counts = [
-            {
-                "metric": metric,
-                "labeller": labeller,
-                "pass": tally["pass"],
-                "fail": tally["fail"],
-                "skip": tally["skip"],
-            }
+            {"metric": metric, "labeller": labeller} | {mark: tally[mark] for mark in _MARKS.values()}
             for (metric, labeller), tally in tallies.items()
         ]
         print_json({"run_id": run.run_id, "labels": counts, "corrected_pass_rates": rates})

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from pydantic import JsonValue
 
 from ragmeter.cli.options import AsJson, ProfileFile, pairs
 from ragmeter.cli.output import print_json, print_table, say, warn
@@ -15,8 +16,6 @@ from ragmeter.errors import CannotMeasure, Exit, InputError
 from ragmeter.utils.files import home
 
 if TYPE_CHECKING:
-    from pydantic import JsonValue
-
     from ragmeter.automation.readiness import ServedProfile
 
 _HOST, _PORT = "127.0.0.1", 4200
@@ -130,7 +129,7 @@ def trigger(
     raise typer.Exit(code)
 
 
-def _payload(version: str, facts: list[str] | None) -> "dict[str, JsonValue]":
+def _payload(version: str, facts: list[str] | None) -> dict[str, JsonValue]:
     if not version.strip():
         raise InputError("--index-version is empty. Give the version of the new index.")
     given = pairs(facts, "--fact")
@@ -139,7 +138,7 @@ def _payload(version: str, facts: list[str] | None) -> "dict[str, JsonValue]":
     return {"version": version} | {name: _number_or_text(value) for name, value in given.items()}
 
 
-def _number_or_text(text: str) -> "JsonValue":
+def _number_or_text(text: str) -> JsonValue:
     """A number only if it reads back as it was typed, so that 007 and 1.10 reach the system unchanged."""
     with suppress(ValueError, OverflowError):
         value = json.loads(text)

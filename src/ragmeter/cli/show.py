@@ -12,7 +12,6 @@ from ragmeter.cli.output import console, print_table, say
 from ragmeter.cli.summary import print_decisions, print_run, print_run_json
 from ragmeter.errors import InputError
 from ragmeter.metrics.diagnosis import CAUSES
-from ragmeter.models.runs import Run
 from ragmeter.report.wording import cause_sentence, lead_metric
 from ragmeter.utils.formatting import figure
 from ragmeter.utils.text import printable, shorten
@@ -39,6 +38,7 @@ def show(
     """Show a run's figures, diagnosis and worst rows, or one row's details."""
     from ragmeter.calibration.status import calibration_status, with_calibration_notes
     from ragmeter.calibration.wording import corrected_sentences
+    from ragmeter.report.rows import worst_rows
     from ragmeter.store.comparisons import stored_comparison
     from ragmeter.store.drift import stored_drift
     from ragmeter.store.rows import read_rows
@@ -51,26 +51,18 @@ def show(
     with Store().reading() as db:
         run = find_run(db, name)
         rows = read_rows(db, run.run_id) if as_json else []
+        worst = [] if as_json else worst_rows(db, run, _WORST_SHOWN)
         comparison, drift = stored_comparison(db, run.run_id), stored_drift(db, run.run_id)
-    standing = calibration_status(Store(), run)
-    run = with_calibration_notes(run, standing)
+    calibration = calibration_status(Store(), run)
+    run = with_calibration_notes(run, calibration)
     if as_json:
-        calibration = standing.model_dump(mode="json", exclude={"notes"})
-        print_run_json(run, rows, comparison=comparison, drift=drift, **calibration)
-    else:
-        print_run(run)
-        for sentence in corrected_sentences(standing.corrected_pass_rates):
-            say(sentence, "bold")
-        print_decisions(comparison, drift)
-        _print_worst_rows(run)
-
-
-def _print_worst_rows(run: Run) -> None:
-    from ragmeter.report.rows import worst_rows
-    from ragmeter.store.store import Store
-
-    with Store().reading() as db:
-        worst = worst_rows(db, run, _WORST_SHOWN)
+        fields = calibration.model_dump(mode="json", exclude={"notes"})
+        print_run_json(run, rows, comparison=comparison, drift=drift, **fields)
+        return
+    print_run(run)
+    for sentence in corrected_sentences(calibration.corrected_pass_rates):
+        say(sentence, "bold")
+    print_decisions(comparison, drift)
     if worst:
         say()
         cells = ((row.id, figure(row.value), row.diagnosis, shorten(row.question, 80)) for row in worst)

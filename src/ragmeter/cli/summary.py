@@ -12,18 +12,19 @@ from ragmeter.models.drift import DriftReport
 from ragmeter.models.rows import Row
 from ragmeter.models.runs import Run, Summary
 from ragmeter.report import wording
-from ragmeter.report.wording import lead_metric
 from ragmeter.tracing.ids import trace_url
 from ragmeter.utils.formatting import Block
 
-_STYLES = {Exit.FINE: "bold green", Exit.QUALITY_FAILED: "bold red"}
+
+def exit_style(code: Exit) -> str:
+    return {Exit.FINE: "bold green", Exit.QUALITY_FAILED: "bold red"}.get(code, "bold yellow")
 
 
 def print_run_json(run: Run, rows: Sequence[Row], **more: object) -> None:
     from ragmeter.comparison.comparability import digests_of_run, measured_with_field
 
-    stamps = digests_of_run(run.provenance)
-    listed = [row.fields() | {"trace_url": trace_url(run, row)} | measured_with_field(stamps, row) for row in rows]
+    digests = digests_of_run(run.provenance)
+    listed = [row.fields() | {"trace_url": trace_url(run, row)} | measured_with_field(digests, row) for row in rows]
     print_json(run.fields() | more | {"rows": listed})
 
 
@@ -39,7 +40,7 @@ def print_run(run: Run) -> None:
     say()
     metrics = (wording.metric_cells(name, metric) for name, metric in summary.metrics.items())
     print_table(wording.METRIC_COLUMNS, metrics, numeric=(1, 3, 4, 5))
-    _print_categories(summary, lead_metric(run))
+    _print_categories(summary, wording.lead_metric(run))
     if summary.diagnosis:
         say()
         causes = ((cause, f"{rows:,}", CAUSES[cause].stage or "") for cause, rows in summary.diagnosis.items())
@@ -67,11 +68,11 @@ def _print_categories(summary: Summary, shown: str | None) -> None:
 
 
 def print_comparison(comparison: Comparison) -> None:
-    _print(headline(comparison), comparison.exit_code, comparison_blocks(comparison))
+    print_blocks(headline(comparison), exit_style(comparison.exit_code), comparison_blocks(comparison))
 
 
 def print_drift(report: DriftReport) -> None:
-    _print(report.message, report.exit_code, drift_blocks(report))
+    print_blocks(report.message, exit_style(report.exit_code), drift_blocks(report))
 
 
 def print_decisions(comparison: Comparison | None, drift: DriftReport | None) -> None:
@@ -79,15 +80,11 @@ def print_decisions(comparison: Comparison | None, drift: DriftReport | None) ->
     if comparison:
         say()
         base = comparison.base.run_id or comparison.base.name
-        details = f"`ragmeter compare {base} {comparison.candidate.run_id}` has the details."
-        _print(f"Against the baseline: {comparison.verdict}. {comparison.reason}", comparison.exit_code, [details])
+        say(f"Against the baseline: {comparison.verdict}. {comparison.reason}", exit_style(comparison.exit_code))
+        say(f"`ragmeter compare {base} {comparison.candidate.run_id}` has the details.")
     if drift:
         say()
         print_drift(drift)
-
-
-def _print(title: str, code: Exit, blocks: Iterable[Block]) -> None:
-    print_blocks(title, _STYLES.get(code, "bold yellow"), blocks)
 
 
 def print_blocks(title: str, style: str, blocks: Iterable[Block]) -> None:

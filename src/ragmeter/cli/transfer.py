@@ -114,13 +114,11 @@ def sync(profile: ProfileFile, run: OneRun = None, as_json: AsJson = False) -> N
     from ragmeter.store.deliveries import undelivered_runs
     from ragmeter.store.runs import find_run
     from ragmeter.store.store import Store
-    from ragmeter.tracing.export import notices
+    from ragmeter.tracing.export import Exporter, notices
 
     settings, store = load_profile(profile), Store()
     if settings.langfuse is None:
         raise InputError(f"{profile} has no [langfuse] section, so there is nowhere to send. Add one with `base_url`.")
-    from ragmeter.tracing.export import Exporter
-
     exporter = Exporter(store, settings.langfuse)
     with store.reading() as db:
         runs = [find_run(db, run, profile=settings.name)] if run else undelivered_runs(db, settings.name)

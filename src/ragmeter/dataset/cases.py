@@ -101,7 +101,7 @@ def read_cases(
         if earlier is not case and earlier.user_input and case.user_input and _asked(earlier) != _asked(case):
             message = f"the id `{shorten(case.id, 60)}` is that of another question, in row {first}. Give each its own."
             problems.append(Problem(row.number, "duplicate_id", message))
-    fields = layout.by_column()
+    fields = {column: field for field, names in layout.fields.items() for column in names}
     columns = {column: fields.get(column) for column in table.columns}
     return Dataset(table.name, tuple(cases), tuple(numbers), columns, tuple(notes)), sorted(problems)
 

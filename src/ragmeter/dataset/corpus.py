@@ -19,11 +19,11 @@ class Document:
     text: str
 
 
-def read_corpus(path: Path, tell: Callable[[str], None]) -> list[Document]:
-    """A table of `id`, `text` and, if it has one, `title`. `tell` hears which rows the reader skipped."""
+def read_corpus(path: Path, warn: Callable[[str], None]) -> list[Document]:
+    """A table of `id`, `text` and, if it has one, `title`. `warn` is given each note on skipped rows."""
     table = read_table(path)
     for note in table.notes:
-        tell(note)
+        warn(note)
     columns = {plain(column): column for column in table.columns}
     for needed in ("id", "text"):
         if needed not in columns:

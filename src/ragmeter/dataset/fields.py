@@ -41,9 +41,6 @@ class Layout:
     kept: list[str]  # the other columns
     notes: list[str]
 
-    def by_column(self) -> dict[str, str]:
-        return {column: field for field, columns in self.fields.items() for column in columns}
-
 
 class Question(NamedTuple):
     text: str

@@ -60,10 +60,10 @@ def _promptfoo(table: Table, settings: ReadingSettings) -> Table:
     for row in table.rows:
         number = f" #{row.cells.get('promptIdx')}" if len(prompts) > len(providers) else ""
         systems.setdefault(_provider(row) + number, []).append(row)
-    system = next(iter(systems))
+    rows = list(table.rows)
     if len(systems) > 1 and "promptIdx" in table.columns:
         system, _ = choose_part(table.name, "provider or prompt", dict.fromkeys(systems, (True, 1)), settings)
-    rows = systems[system] if "promptIdx" in table.columns or len(systems) == 1 else table.rows
+        rows = systems[system]
     return _rebuilt(table, [(row.number, _promptfoo_record(row.cells)) for row in rows])
 
 

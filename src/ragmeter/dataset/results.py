@@ -35,7 +35,6 @@ _TOLERANCE = 1e-6  # cosines overshoot 1 by rounding
 
 
 class Result(NamedTuple):
-    row: int  # in the file
     case: Case  # its question is empty if the file has only ids
     values: dict[str, float | None]
     statuses: dict[str, Status]  # a gap is `failed`, unless the file says `not_applicable`
@@ -60,7 +59,7 @@ class Results:
     notes: tuple[str, ...]
 
 
-class Marks(NamedTuple):
+class ScoreColumn(NamedTuple):
     """One metric, down the rows of a table."""
 
     values: list[float | None]
@@ -70,7 +69,7 @@ class Marks(NamedTuple):
 
 @dataclass
 class FoundScores:
-    metrics: dict[str, Marks] = field(default_factory=dict)
+    metrics: dict[str, ScoreColumn] = field(default_factory=dict)
     columns: dict[str, str] = field(default_factory=dict)  # what each column that was used holds
     notes: list[str] = field(default_factory=list)
 
@@ -102,7 +101,7 @@ def read_results(
         [dict(zip(metrics, cells, strict=True)) for cells in zip(*columns, strict=True)]
         for columns in zip(*found.metrics.values(), strict=True)
     )
-    rows = tuple(map(Result, dataset.rows, dataset.cases, values, statuses, reasons))
+    rows = tuple(map(Result, dataset.cases, values, statuses, reasons))
     return Results(table.name, metrics, rows, dataset.columns | found.columns, (*dataset.notes, *found.notes))
 
 
@@ -163,7 +162,7 @@ def find_scores(table: Table, columns: list[str], scale: Scale | None, named: Co
         metric = metric or column
         if metric in found.metrics:
             raise InputError(f"{table.name} has two columns for {metric}. Rename or delete `{column}`.")
-        found.metrics[metric] = _marks(table, values, status, reason)
+        found.metrics[metric] = _score_column(table, values, status, reason)
         found.columns |= {column: metric} | {name: f"{metric} status" for name in [status] if name}
         found.columns |= {name: f"{metric} reason" for name in [reason] if name}
     explained = ", ".join(f"`{column}`" + (f" ({why})" if why else "") for column, why in left_out.items())
@@ -243,10 +242,10 @@ def _gap(row: TableRow, status: str | None) -> Status:
     return "not_applicable" if status and plain(str(row.cells.get(status))) == "notapplicable" else "failed"
 
 
-def _marks(table: Table, values: list[float | None], status: str | None, reason: str | None) -> Marks:
+def _score_column(table: Table, values: list[float | None], status: str | None, reason: str | None) -> ScoreColumn:
     # Elsewhere "failed" beside a value says that it missed a pass mark, so a value is always kept.
     statuses: list[Status] = [
         "scored" if value is not None else _gap(row, status) for row, value in zip(table.rows, values, strict=True)
     ]
     cells = (row.cells.get(reason) if reason else None for row in table.rows)
-    return Marks(values, statuses, [None if is_blank(cell) else str(cell) for cell in cells])
+    return ScoreColumn(values, statuses, [None if is_blank(cell) else str(cell) for cell in cells])

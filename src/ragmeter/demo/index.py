@@ -39,10 +39,7 @@ class Index:
             for _ in batches[-1]:
                 progress.advance(_STAGE)
         self._vectors = np.concatenate(batches)
-
-    @property
-    def dimensions(self) -> int:
-        return int(self._vectors.shape[1])
+        self.dimensions = self._vectors.shape[1]
 
     def search(self, query: str, embedder: LocalEmbedder) -> list[Hit]:
         """Like any vector store, it cannot tell whether the query's vector comes from the model that built it."""

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from ragmeter.demo.faults import CHATTY_REPHRASER_MODEL, OTHER_EMBEDDING_MODEL, WEAK_GENERATOR_MODEL, Fault
@@ -45,10 +46,10 @@ class RagSystem:
         self._index = index
         self._query_embedder = _other_embedder(index) if fault is Fault.INDEX else LocalEmbedder(index.model)
         self._rephrase: Callable[[str, Sequence[Turn]], str] = (
-            ChattyRephraser() if fault is Fault.REPHRASER else rephrase
+            partial(_chatty_rephrase, _load(CHATTY_REPHRASER_MODEL)) if fault is Fault.REPHRASER else rephrase
         )
         self._generate: Callable[[str, Sequence[Hit]], str] = (
-            WeakGenerator() if fault is Fault.GENERATOR else QuotingGenerator(index)
+            partial(_weak_answer, _load(WEAK_GENERATOR_MODEL)) if fault is Fault.GENERATOR else QuotingGenerator(index)
         )
 
     def answer(self, question: str, history: Sequence[Turn] = (), *, rephrasing: bool = True) -> Outcome:
@@ -71,10 +72,6 @@ class LanguageModel:
         self._model = family.from_pretrained(folder, dtype=torch.float32)
         self._tokenizer = AutoTokenizer.from_pretrained(folder, truncation_side="left")
 
-    @classmethod
-    def named(cls, name: str) -> "LanguageModel":
-        return shared(cls, name, "The demo")
-
     def reply(self, turns: Sequence[Turn], max_tokens: int) -> str:
         """The likeliest reply, so that a run can be repeated. A prompt that is too long loses its start."""
         from ragmeter.judge.embedded.encoder import running
@@ -91,21 +88,20 @@ class LanguageModel:
             return str(self._tokenizer.decode(written, skip_special_tokens=True)).strip()
 
 
+def _load(name: str) -> LanguageModel:
+    return shared(LanguageModel, name, "The demo")
+
+
 def rephrase(question: str, history: Sequence[Turn]) -> str:
     """Drops a greeting, and puts the previous question before one that points back to it."""
     previous = [turn.content for turn in history if turn.role == "user"][-1:] if _POINTS_BACK.search(question) else []
     return " ".join(_GREETING.sub("", text.strip()) for text in (*previous, question))
 
 
-class ChattyRephraser:
-    """It is asked to explain itself first, and all that it writes is searched for."""
-
-    def __init__(self) -> None:
-        self._model = LanguageModel.named(CHATTY_REPHRASER_MODEL)
-
-    def __call__(self, question: str, history: Sequence[Turn]) -> str:
-        prompt = Turn(role="user", content=_CHATTY_PROMPT.format(question=question))
-        return self._model.reply([*history[-2:], prompt], _CHATTY_TOKENS) or question
+def _chatty_rephrase(model: LanguageModel, question: str, history: Sequence[Turn]) -> str:
+    """The model is asked to explain itself first, and all that it writes is searched for."""
+    prompt = Turn(role="user", content=_CHATTY_PROMPT.format(question=question))
+    return model.reply([*history[-2:], prompt], _CHATTY_TOKENS) or question
 
 
 class QuotingGenerator:
@@ -138,15 +134,11 @@ def _stems(text: str) -> set[str]:
     return {word[:5] for word in re.findall(r"[^\W_]+", text.casefold())}
 
 
-class WeakGenerator:
-    def __init__(self) -> None:
-        self._model = LanguageModel.named(WEAK_GENERATOR_MODEL)
-
-    def __call__(self, question: str, hits: Sequence[Hit]) -> str:
-        # The best chunk goes last, since a long prompt loses its start.
-        sources = "\n".join(hit.text for hit in reversed(hits))
-        prompt = f"{sources}\n\nAnswer this question in a full sentence: {question}"
-        return self._model.reply([Turn(role="user", content=prompt)], _WEAK_TOKENS)
+def _weak_answer(model: LanguageModel, question: str, hits: Sequence[Hit]) -> str:
+    # The best chunk goes last, since a long prompt loses its start.
+    sources = "\n".join(hit.text for hit in reversed(hits))
+    prompt = f"{sources}\n\nAnswer this question in a full sentence: {question}"
+    return model.reply([Turn(role="user", content=prompt)], _WEAK_TOKENS)
 
 
 def _other_embedder(index: Index) -> LocalEmbedder:

@@ -19,7 +19,7 @@ from ragmeter.store.store import Store
 @dataclass(frozen=True)
 class ReportData:
     run: Run
-    standing: CalibrationStatus
+    calibration: CalibrationStatus
     comparison: Comparison | None
     comparison_asked_for: bool
     drift: DriftReport | None

@@ -39,8 +39,8 @@ class StageView:
     question: str
     metric: str | None  # the one that stands for the stage
     faults: int | None  # rows whose first cause lies here; None where that could not be told
-    leads: bool  # whether the cause to fix first lies here
-    dragged: bool  # whether its low score may only follow from the stage before
+    fix_first: bool  # whether the cause to fix first lies here
+    lowered_upstream: bool  # whether its low score may only follow from the stage before
 
 
 def statements(data: ReportData) -> list[Statement]:
@@ -124,7 +124,7 @@ def _thresholds(summary: Summary) -> Iterator[Statement]:
 
 
 def _weak_judge(data: ReportData) -> Iterator[Statement]:
-    calibrations = data.standing.calibrations
+    calibrations = data.calibration.calibrations
     if weak := [explain(name, data.run).title for name in calibrations if calibrations[name].standing == "misses"]:
         yield Statement("doubt", "The judge missed its calibration.", f"Take with care: {', '.join(weak)}.")
 
@@ -179,12 +179,12 @@ def stages(run: Run, summary: Summary) -> list[StageView]:
         metric = next((name for name, term in terms.items() if term.stage == stage and name in scored), None)
         faults = sum(rows for cause, rows in summary.diagnosis.items() if CAUSES[cause].stage in causes)
         # The diagnosis does not read every metric, so no fault beside a failing mean would be false comfort.
-        sound = metric and passes(summary.metrics[metric].mean or 0, summary.pass_mark, terms[metric])
-        told = faults or (summary.diagnosis and metric and (sound or first))
-        leads = first is not None and first.stage in causes
+        passing = metric and passes(summary.metrics[metric].mean or 0, summary.pass_mark, terms[metric])
+        known = faults or (summary.diagnosis and metric and (passing or first))
+        fix_first = first is not None and first.stage in causes
         upstream = first is not None and first.stage in ("rephrasing", "retrieval")
-        dragged = stage == "generation" and upstream and not sound
-        return StageView(stage.capitalize(), question, metric, faults if told else None, leads, dragged)
+        lowered = stage == "generation" and upstream and not passing
+        return StageView(stage.capitalize(), question, metric, faults if known else None, fix_first, lowered)
 
     return [
         view("retrieval", "Does it find the right passages?", {"retrieval", "rephrasing"}),

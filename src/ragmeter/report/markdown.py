@@ -3,7 +3,6 @@
 from ragmeter.models.runs import Run
 from ragmeter.report import wording
 from ragmeter.report.rows import worst_rows
-from ragmeter.report.wording import lead_metric
 from ragmeter.store.database import Database
 from ragmeter.store.rows import WorstRow, read_case_rows
 from ragmeter.utils.formatting import Block, Table, as_markdown, escape, figure, table
@@ -34,14 +33,14 @@ def summary_markdown(run: Run) -> str:
 
 
 def worst_rows_markdown(db: Database, run: Run) -> str:
-    columns = (lead_metric(run) or "Score", "Diagnosis", "Question", "Answer", "Reference")
+    columns = (wording.lead_metric(run) or "Score", "Diagnosis", "Question", "Answer", "Reference")
     cells = [_cells(db, run, worst) for worst in worst_rows(db, run, _WORST_ROWS)]
     found: Block = Table(columns, cells) if cells else "No row has a fault or is under the pass mark."
     return as_markdown("The worst rows", [found, f"For more: ragmeter show {run.run_id}"])
 
 
 def _cells(db: Database, run: Run, worst: WorstRow) -> list[str]:
-    repeats, metric = read_case_rows(db, run.run_id, worst.id), lead_metric(run) or ""
+    repeats, metric = read_case_rows(db, run.run_id, worst.id), wording.lead_metric(run) or ""
     row = next((row for row in repeats if metric in row.scores and row.scores[metric].value == worst.value), repeats[0])
     failure = row.answer.error or next((one.reason for one in row.scores.values() if one.status == "failed"), None)
     answer = f"Not measured: {failure}" if failure and worst.value is None else row.answer.response

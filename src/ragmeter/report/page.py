@@ -26,18 +26,7 @@ from ragmeter.report import charts, findings, wording
 from ragmeter.report.data import ReportData
 from ragmeter.report.rows import RowDetailsBuilder
 from ragmeter.report.timeline import Timeline
-from ragmeter.report.wording import (
-    CAUSE_TITLES,
-    Term,
-    cause_sentence,
-    explain,
-    glossary,
-    latency_sentence,
-    lead_metric,
-    mean_cell,
-    passes,
-    usage_sentence,
-)
+from ragmeter.report.wording import CAUSE_TITLES, Term, cause_sentence, explain, glossary, passes
 from ragmeter.store.database import Database
 from ragmeter.store.rows import end_position, read_rows
 from ragmeter.store.store import Store
@@ -94,9 +83,9 @@ def _environment() -> Environment:
     )
     environment.globals.update(
         {each.__name__: each for each in (cause_sentence, count, figure, interval, passes, percent, summary_of)},
-        wording=wording,
+        CAUSES=CAUSES,
+        CAUSE_TITLES=CAUSE_TITLES,
     )
-    environment.globals.update(CAUSES=CAUSES, CAUSE_TITLES=CAUSE_TITLES)
     environment.filters["prose"] = _prose
     return environment
 
@@ -132,25 +121,27 @@ def _content(data: ReportData) -> dict[str, Any]:
         "run": run,
         "summary": summary,
         "terms": terms,
-        "lead": lead_metric(run),
+        "lead": wording.lead_metric(run),
         "statements": findings.statements(data),
-        "origin": _provenance(run),
+        "provenance": _provenance(run),
         "legend": _script_json({"terms": terms, "metrics": metrics, "mainMetrics": main, "causes": causes}),
     }
     if summary is None:
         return content
     judge_changed = data.drift and data.drift.judge_changed
+    figures = [wording.metric_cells(name, summary.metrics[name]) for name in terms if name in summary.metrics]
     return content | {
         "stages": stages,
         "reliable": summary.covered and not judge_changed,
         "fix": None if judge_changed else wording.first_to_fix(summary),
         "scores_charts": [charts.scores_chart(summary, scored, width) for width in charts.WIDTHS if scored],
+        "scores_table": Table(wording.METRIC_COLUMNS, figures, numeric=(1, 2, 3, 4, 5)),
         "categories": _categories(summary, scored),
         "compared": _compared(run, data.comparison) if data.comparison else None,
         "history": _history(data, scored),
         "notes": [note for note in summary.notes if not note.startswith(CALIBRATION_NOTE)],
-        "standing": data.standing,
-        "trust": _calibration_sentences(run, data.standing),
+        "calibration": data.calibration,
+        "trust": _calibration_sentences(run, data.calibration),
         "cost": list(_cost_blocks(run, summary)),
     }
 
@@ -166,7 +157,7 @@ def _categories(summary: Summary, scored: Mapping[str, Term]) -> dict[str, Any] 
 
     ordered = {name: summary.categories[name] for name in sorted(summary.categories, key=weakest_first)}
     drawn = dict(list(ordered.items())[:_CATEGORIES_DRAWN])
-    rows = [(category, *(mean_cell(metrics[name]) for name in scored)) for category, metrics in ordered.items()]
+    rows = [(category, *(wording.mean_cell(means[name]) for name in scored)) for category, means in ordered.items()]
     return {
         "chart": charts.categories_chart(drawn, scored, summary.pass_mark),
         "drawn": len(drawn),
@@ -222,9 +213,9 @@ def _provenance(run: Run) -> dict[str, str]:
     return {name: value for name, value in found.items() if value}
 
 
-def _calibration_sentences(run: Run, standing: CalibrationStatus) -> list[str]:
-    if standing.notes:
-        return [*standing.notes, *corrected_sentences(standing.corrected_pass_rates)]
+def _calibration_sentences(run: Run, calibration: CalibrationStatus) -> list[str]:
+    if calibration.notes:
+        return [*calibration.notes, *corrected_sentences(calibration.corrected_pass_rates)]
     if run.kind == "import":
         return ["The scores were imported, so what judged them is not known."]
     return ["None of this run's scores can be calibrated against people's labels."]
@@ -236,20 +227,12 @@ def _cost_blocks(run: Run, summary: Summary) -> Iterator[Block]:
         return
     if run.finished_at:
         yield f"The run took {(run.finished_at - run.started_at).total_seconds():,.0f} s from start to end."
-    if latency := latency_sentence(summary):
+    if latency := wording.latency_sentence(summary):
         yield latency
-    yield usage_sentence(summary)
+    yield wording.usage_sentence(summary)
     if any(usage.prompt_tokens or usage.cost for usage in summary.usage):
-        rows = [
-            (
-                usage.primitive,
-                f"{usage.calls:,}",
-                *("" if tokens is None else f"{tokens:,}" for tokens in (usage.prompt_tokens, usage.completion_tokens)),
-                "no price" if usage.cost is None else f"{usage.cost:.4f}",
-            )
-            for usage in summary.usage
-        ]
-        yield Table(("Request", "Calls", "Tokens in", "Tokens out", "Cost"), rows, numeric=(1, 2, 3, 4))
+        rows = [(usage.primitive, *wording.usage_cells(usage, unpriced="no price")) for usage in summary.usage]
+        yield Table(("Request", *wording.USAGE_COLUMNS), rows, numeric=(1, 2, 3, 4))
 
 
 def _section(settings: Mapping[str, JsonValue], key: str) -> dict[str, JsonValue]:

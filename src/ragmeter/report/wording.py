@@ -1,15 +1,19 @@
 """A run's summary, its metrics and its causes in plain words, for the terminal, Markdown and the page."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from ragmeter.metrics.diagnosis import CAUSES, Cause, is_diagnostic, leading_cause
 from ragmeter.metrics.overall import OVERALL
-from ragmeter.models.runs import MetricSummary, Run, Summary
+from ragmeter.models.runs import MetricSummary, Run, Summary, Usage
 from ragmeter.utils.formatting import figure, interval, percent
 from ragmeter.utils.text import count
 
+if TYPE_CHECKING:
+    from ragmeter.evaluation.estimate import Estimate
+
 METRIC_COLUMNS = ("Metric", "Mean", "95% interval", "Scored", "Not applicable", "Failed")
+USAGE_COLUMNS = ("Calls", "Tokens in", "Tokens out", "Cost")
 Stage = Literal["retrieval", "generation"]
 
 
@@ -70,6 +74,12 @@ CAUSE_TITLES = {
 def metric_cells(name: str, metric: MetricSummary) -> list[str]:
     counts = (metric.scored, metric.not_applicable, metric.failed)
     return [name, figure(metric.mean), interval(metric.ci), *(f"{number:,}" for number in counts)]
+
+
+def usage_cells(usage: "Usage | Estimate", unpriced: str = "") -> list[str]:
+    counts = (usage.calls, usage.prompt_tokens, usage.completion_tokens)
+    cost = unpriced if usage.cost is None else f"{usage.cost:.4f}"
+    return [*("" if number is None else f"{number:,}" for number in counts), cost]
 
 
 def coverage_sentence(summary: Summary) -> str:
