@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
+from ragmeter.calibration.agreement import clusters
 from ragmeter.calibration.correction import correct
 from ragmeter.calibration.labels import draw
-from ragmeter.calibration.verdicts import PassMark, clusters
+from ragmeter.calibration.verdicts import PassMark
 from ragmeter.models.rows import Answer, Case, Row, Score
 from ragmeter.stats.agreement import corrected_rate
 

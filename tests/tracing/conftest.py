@@ -8,7 +8,7 @@ from doubles.shop import Shop
 def langfuse(monkeypatch):
     for name, value in KEYS.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr("ragmeter.tracing.export._SECONDS_BETWEEN_LOOKS", 0.05)
+    monkeypatch.setattr("ragmeter.tracing.export._SECONDS_BETWEEN_POLLS", 0.05)
     monkeypatch.setattr("ragmeter.tracing.sender.backoff", lambda attempt: 0.01)
     with LangfuseServer() as server:
         yield server

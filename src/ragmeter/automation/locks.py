@@ -34,20 +34,17 @@ class RunLock:
 @contextmanager
 def serve_lock(home: Path) -> Iterator[None]:
     """Claims a home folder for one `serve`."""
-    lock = FileLock(home / "serve.lock")
     with writing(_url_file(home)):
         try:
-            lock.acquire(timeout=2)  # `trigger` may hold it for a moment, to see if it is free
+            held = FileLock(home / "serve.lock").acquire(timeout=2)  # `trigger` may hold it for a moment, to test it
         except Timeout:
             raise InputError(
                 f"Another `ragmeter serve` is using {home}. Stop it and give all profiles to one, "
                 "or set another RAGMETER_HOME."
             ) from None
         _url_file(home).unlink(missing_ok=True)
-    try:
+    with held:
         yield
-    finally:
-        lock.release()
 
 
 def write_api_url(home: Path, api_url: str) -> None:

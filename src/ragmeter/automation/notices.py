@@ -9,7 +9,7 @@ import secrets
 import tomllib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -39,7 +39,7 @@ class Alerts:
     """What one run found. `episodes` has each topic it checked, with the open episode or None if all is well."""
 
     state: RunState
-    episodes: dict[str, str | None] = field(default_factory=dict)
+    episodes: dict[str, str | None]
     index_version: str | None = None
 
 

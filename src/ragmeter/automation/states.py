@@ -7,8 +7,7 @@ from ragmeter.errors import Exit, InputError, RagmeterError
 from ragmeter.models.comparisons import Comparison
 from ragmeter.models.rows import Record
 from ragmeter.models.runs import Outcome, Summary
-from ragmeter.report import wording
-from ragmeter.report.wording import lead_metric
+from ragmeter.report.wording import coverage_sentence, lead_metric
 from ragmeter.utils.formatting import figure
 from ragmeter.utils.text import count
 
@@ -68,12 +67,10 @@ def _name_and_message(outcome: Outcome) -> tuple[StateName, str]:
     if gated and comparison and outcome.gate_exit_code != Exit.COULD_NOT_MEASURE:
         return VERDICT_STATES[comparison.verdict], headline(comparison)
     if gated or not summary.covered:
-        return StateName.COULD_NOT_MEASURE, wording.coverage_sentence(summary)
+        return StateName.COULD_NOT_MEASURE, coverage_sentence(summary)
     if drift and drift.exit_code:
-        changes = (change.message for change in drift.changes)
-        return StateName.JUDGE_CHANGED if drift.judge_changed else StateName.DRIFT_ALARM, " ".join(
-            [drift.message, *changes]
-        )
+        name = StateName.JUDGE_CHANGED if drift.judge_changed else StateName.DRIFT_ALARM
+        return name, " ".join([drift.message, *(change.message for change in drift.changes)])
     if outcome.thresholds_exit_code == Exit.QUALITY_FAILED:
         return StateName.THRESHOLD_MISSED, f"{count(summary.thresholds['missed'], 'score')} missed a threshold."
     if outcome.thresholds_exit_code:

@@ -1,11 +1,14 @@
 """A judge's verdicts against labels, against a second judging, and against another judge."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import asdict, dataclass
 from statistics import fmean
 
-from ragmeter.calibration.verdicts import PassMark, clusters, pass_mark_for, scored
+from scipy.cluster.hierarchy import DisjointSet
+
+from ragmeter.calibration.verdicts import PassMark, pass_mark_for, scored
+from ragmeter.dataset.cases import derived_id
 from ragmeter.models.calibration import Disagreement, JudgeDifference, MetricAgreement, Noise, TunedThreshold
 from ragmeter.models.rows import Row
 from ragmeter.models.runs import Run
@@ -46,12 +49,9 @@ def measure_agreement(judged: Judged, metric: str) -> MetricAgreement:
     # The rows on which a judge fails are likely its hardest, so the rest would flatter it.
     if not pairs or len(pairs) / (len(pairs) + len(failed)) < judged.coverage_floor:
         return counts
-    merits, good = [pass_mark.merit(value) for _, value in pairs], [_good(row, metric) for row, _ in pairs]
+    scores, good = [pass_mark.oriented(value) for _, value in pairs], [_good(row, metric) for row, _ in pairs]
     groups = clusters([row for row, _ in pairs])
-    found, tuned = (
-        agreement(merits, good, groups, pass_mark.merit(pass_mark.mark)),
-        tune_threshold(merits, good, groups),
-    )
+    found = agreement(scores, good, groups, pass_mark.oriented(pass_mark.mark))
     figures: dict[str, object] = {
         "standing": found.standing,
         "agreement": found.rate.mean,
@@ -62,10 +62,10 @@ def measure_agreement(judged: Judged, metric: str) -> MetricAgreement:
         "labels_needed": found.labels_needed,
         "disagreements": _disagreements(pairs, metric, pass_mark),
     }
-    if tuned:
+    if tuned := tune_threshold(scores, good, groups):
         held_out = tuned.held_out
         figures["threshold"] = TunedThreshold(
-            value=pass_mark.merit(tuned.value), agreement=held_out.mean, ci=(held_out.low, held_out.high)
+            value=pass_mark.oriented(tuned.value), agreement=held_out.mean, ci=(held_out.low, held_out.high)
         )
     return counts.model_copy(update=figures)
 
@@ -102,6 +102,17 @@ def measure_difference(first: Judged, second: Judged, metric: str) -> JudgeDiffe
     return JudgeDifference(n=found.n, difference=found.difference, ci=(found.low, found.high), p_value=found.p_value)
 
 
+def clusters(rows: Sequence[Row]) -> list[Hashable]:
+    """A key for each row. Rows share one if a chain of common groups, ids or questions links them."""
+    linked: DisjointSet[Hashable] = DisjointSet(row.case.id for row in rows)
+    for case in (row.case for row in rows):
+        for kind, link in (("question", derived_id(case.user_input, case.history)), ("group", case.group)):
+            if link:
+                linked.add((kind, link))
+                linked.merge(case.id, (kind, link))
+    return [linked[row.case.id] for row in rows]
+
+
 def _good(row: Row, metric: str) -> bool:
     return row.case.labels[metric] >= GOOD_FROM
 
@@ -122,7 +133,7 @@ def _scored_by_both(first: Sequence[Row], second: Sequence[Row], metric: str) ->
 
 def _disagreements(pairs: Sequence[tuple[Row, float]], metric: str, pass_mark: PassMark) -> tuple[Disagreement, ...]:
     wrong = [(row, value) for row, value in pairs if pass_mark.passes(value) != _good(row, metric)]
-    wrong.sort(key=lambda pair: -abs(pass_mark.merit(pair[1]) - _good(pair[0], metric)))
+    wrong.sort(key=lambda pair: -abs(pass_mark.oriented(pair[1]) - _good(pair[0], metric)))
     return tuple(
         Disagreement(
             id=row.case.id,

@@ -7,8 +7,9 @@ from statistics import fmean
 
 import numpy as np
 
+from ragmeter.calibration.agreement import clusters
 from ragmeter.calibration.labels import draw
-from ragmeter.calibration.verdicts import PassMark, clusters, scored
+from ragmeter.calibration.verdicts import PassMark, scored
 from ragmeter.models.calibration import CorrectedRate, Labeller, Mark
 from ragmeter.models.rows import Row
 from ragmeter.stats.agreement import corrected_rate

@@ -1,4 +1,4 @@
-"""What a run says of its judge: how far it has been calibrated, and whether it marks its own work."""
+"""What a run says of its judge: how far it has been calibrated, and whether it judges its own answers."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -29,14 +29,14 @@ def judge_key(provenance: Provenance, metric: str) -> str:
 
 def calibration_status(store: Store, run: Run) -> CalibrationStatus:
     """As it is now, not as it was when the run ended. It opens the store, so do not call it while reading."""
-    standing = _calibrations(store, run)
-    if not standing.notes:
-        return standing
+    status = _calibrations(store, run)
+    if not status.notes:
+        return status
     with store.reading() as db:
         labels = read_labels(db, run.run_id)
         rows = read_rows(db, run.run_id) if labels else []
     if not labels:
-        return standing
+        return status
 
     from ragmeter.calibration.correction import correct  # loads scipy
 
@@ -44,14 +44,14 @@ def calibration_status(store: Store, run: Run) -> CalibrationStatus:
     for (metric, labeller), marks in labels.items():
         if labeller == "person" or (metric, "person") not in labels:
             rates[metric] = correct(run.run_id, rows, metric, pass_mark_for(run, metric), marks, labeller)
-    return standing.model_copy(update={"corrected_pass_rates": rates})
+    return status.model_copy(update={"corrected_pass_rates": rates})
 
 
-def with_calibration_notes(run: Run, standing: CalibrationStatus) -> Run:
+def with_calibration_notes(run: Run, status: CalibrationStatus) -> Run:
     """The run with today's notes on calibration in place of those that it was stored with."""
     if run.summary is None:
         return run
-    notes = (*(note for note in run.summary.notes if not note.startswith(CALIBRATION_NOTE)), *standing.notes)
+    notes = (*(note for note in run.summary.notes if not note.startswith(CALIBRATION_NOTE)), *status.notes)
     return run.model_copy(update={"summary": run.summary.model_copy(update={"notes": notes})})
 
 
@@ -60,8 +60,8 @@ def with_judge_notes(
 ) -> Summary:
     """For a run that is ending. It opens no database, and writes nothing."""
     notes = _calibrations(store, run.model_copy(update={"summary": summary})).notes
-    own_work = _own_work(run.provenance, rows, facts) if notes else ()
-    return summary.model_copy(update={"notes": (*summary.notes, *own_work, *notes)})
+    warnings = _self_preference_notes(run.provenance, rows, facts) if notes else ()
+    return summary.model_copy(update={"notes": (*summary.notes, *warnings, *notes)})
 
 
 def _calibrations(store: Store, run: Run) -> CalibrationStatus:
@@ -88,7 +88,9 @@ def _calibrations(store: Store, run: Run) -> CalibrationStatus:
     return CalibrationStatus(calibrations=found, notes=tuple(notes))
 
 
-def _own_work(provenance: Provenance, rows: Sequence[Row], facts: Mapping[str, JsonValue]) -> tuple[str, ...]:
+def _self_preference_notes(
+    provenance: Provenance, rows: Sequence[Row], facts: Mapping[str, JsonValue]
+) -> tuple[str, ...]:
     judge, sut, answered = provenance.section("judge"), provenance.section("sut"), facts.get("models")
     judges = _model_names([judge.get("model"), *(answered if isinstance(answered, list) else ())])
     writers: list[JsonValue] = [row.answer.model for row in rows]

@@ -1,9 +1,8 @@
-"""Turns scores into verdicts, and finds the rows that are not independent evidence."""
+"""Turns scores into verdicts."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ragmeter.dataset.cases import derived_id
 from ragmeter.models.rows import Row
 from ragmeter.models.runs import Run
 
@@ -15,12 +14,12 @@ class PassMark:
     mark: float
     lower_is_better: bool
 
-    def merit(self, score: float) -> float:
+    def oriented(self, score: float) -> float:
         """The score on a scale where higher is better. Applied twice, it gives the score back."""
         return round(1 - score if self.lower_is_better else score, 9)
 
     def passes(self, score: float) -> bool:
-        return self.merit(score) >= self.merit(self.mark)
+        return self.oriented(score) >= self.oriented(self.mark)
 
 
 def pass_mark_for(run: Run, metric: str) -> PassMark:
@@ -33,20 +32,3 @@ def pass_mark_for(run: Run, metric: str) -> PassMark:
 
 def scored(rows: Sequence[Row], metric: str) -> list[tuple[Row, float]]:
     return [(row, score.value) for row in rows if (score := row.scores.get(metric)) and score.value is not None]
-
-
-def clusters(rows: Sequence[Row]) -> list[Hashable]:
-    """A key for each row. Rows share one if a chain of common groups, ids or questions links them."""
-    parents: dict[Hashable, Hashable] = {}
-
-    def root(key: Hashable) -> Hashable:
-        while (parent := parents.setdefault(key, key)) != key:
-            parents[key] = parents[parent]
-            key = parent
-        return key
-
-    for case in (row.case for row in rows):
-        for kind, link in (("question", derived_id(case.user_input, case.history)), ("group", case.group)):
-            if link:
-                parents[root(case.id)] = root((kind, link))
-    return [root(row.case.id) for row in rows]

@@ -191,8 +191,8 @@ def _report(
     notes: Sequence[str],
 ) -> DriftReport:
     metrics = {name: _metric(found, scores) for name, found in watched.items()}
-    standing = [metric.alarms[-1].since for metric in metrics.values() if metric.alarm]
-    since = min(standing, key=lambda point: point.number, default=None)
+    onsets = [metric.alarms[-1].since for metric in metrics.values() if metric.alarm]
+    since = min(onsets, key=lambda point: point.number, default=None)
     hidden = {name: found.hidden for name, found in watched.items() if found.hidden}
     return DriftReport(
         alarm=since is not None,

@@ -31,9 +31,6 @@ class History:
     def points(self) -> list[Point]:
         return [Point(number=number, run_id=run.run_id, time=run.started_at) for number, run in enumerate(self.runs, 1)]
 
-    def means(self, metric: str) -> list[float | None]:
-        return [summary_of(run, metric).mean for run in self.runs]
-
     def comparable(self, metric: str) -> tuple[list[int], str | None]:
         """The places of the runs that measured a metric as the last did, and why earlier ones are left out."""
         wanted = self._measured_with(self.runs[-1], metric)
@@ -44,13 +41,13 @@ class History:
                 places, reason = [], "a new level was accepted"
             if summary_of(run, metric).mean is None:
                 continue
-            if unlike := self._unlike(run, metric, wanted):
-                reason = reason if places else unlike
+            if difference := self._why_not_comparable(run, metric, wanted):
+                reason = reason if places else difference
             else:
                 places.append(place)
         return places, reason
 
-    def _unlike(self, run: Run, metric: str, wanted: dict[str, JsonValue]) -> str | None:
+    def _why_not_comparable(self, run: Run, metric: str, wanted: dict[str, JsonValue]) -> str | None:
         last = self.runs[-1]
         if bool(run.provenance.judge) != bool(last.provenance.judge):
             return "imported scores may come from another judge"

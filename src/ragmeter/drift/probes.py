@@ -13,7 +13,7 @@ from ragmeter.config.sections import IndexSettings
 from ragmeter.dataset.reading import decode
 from ragmeter.errors import CannotMeasure, InputError, RagmeterError, missing_extra
 from ragmeter.sut.template import fill_text
-from ragmeter.utils.settings import secret
+from ragmeter.utils.settings import HIDDEN, secret
 from ragmeter.utils.text import count, encodable, shorten
 
 MISSING_IDS = "missing_ids"
@@ -31,10 +31,11 @@ class Probed:
         return self.facts if self.present is None else self.facts | {MISSING_IDS: list(self.missing)}
 
     def notes(self) -> list[str]:
-        lacking = (
-            f"The index lacks {count(len(self.missing), 'expected document')}: {shorten(', '.join(self.missing))}."
-        )
-        return self.problems + [lacking] * bool(self.missing)
+        return [*self.problems, missing_sentence(self.missing)] if self.missing else self.problems
+
+
+def missing_sentence(ids: Collection[str]) -> str:
+    return f"The index lacks {count(len(ids), 'expected document')}: {shorten(', '.join(ids))}."
 
 
 def probe_index(settings: IndexSettings, expected: Collection[str], placeholders: Mapping[str, Any]) -> Probed:
@@ -126,7 +127,7 @@ def _ask_redis(settings: IndexSettings, placeholders: Mapping[str, Any], expecte
             info, *exists = commands.execute()
         documents = int(float(dict(zip(info[::2], info[1::2], strict=False))[b"num_docs"]))
     except (redis.RedisError, ValueError, KeyError) as error:
-        said = str(error).replace(password, "[secret]") if password else str(error)
+        said = str(error).replace(password, HIDDEN) if password else str(error)
         raise CannotMeasure(f"Redis said: {shorten(said).rstrip('.')}. Check the server and `redis_index`.") from None
     present = {document for document, found in zip(looked_up, exists, strict=True) if found}
     return {"document_count": documents}, None if settings.redis_key_prefix is None else present

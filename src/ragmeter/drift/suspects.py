@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ragmeter.drift.probes import MISSING_IDS
+from ragmeter.drift.probes import MISSING_IDS, missing_sentence
 from ragmeter.models.drift import Suspect
 from ragmeter.models.runs import Run
 from ragmeter.store.database import Database
-from ragmeter.store.drift import answer_traits, count_questions
+from ragmeter.store.drift import AnswerTraits, answer_traits
 from ragmeter.sut.settings import shaping_answers
 from ragmeter.utils.text import count, shorten
 
@@ -20,40 +20,38 @@ def suspects(db: Database, then: Run, now: Run) -> Iterator[Suspect]:
     if "import" in (then.kind, now.kind):
         return
     before, after = then.provenance, now.provenance
+    old, new = answer_traits(db, then), answer_traits(db, now)
     were_missing, missing = (
         found if isinstance(found := p.index.get(MISSING_IDS), list) else [] for p in (before, after)
     )
     if lost := [str(document) for document in missing if document not in were_missing]:
-        message = f"The index lacks {count(len(lost), 'expected document')}: {shorten(', '.join(lost))}."
-        yield Suspect(kind="missing_documents", message=message)
-    if moved := _moved(before.index.get("embedding_model"), after.index.get("embedding_model")):
+        yield Suspect(kind="missing_documents", message=missing_sentence(lost))
+    if change := _change(before.index.get("embedding_model"), after.index.get("embedding_model")):
         yield Suspect(
-            kind="embedding_model", message=f"The index's embedding model {moved}. Queries must use the same."
+            kind="embedding_model", message=f"The index's embedding model {change}. Queries must use the same."
         )
-    if moved := _moved(before.index.get("document_count"), after.index.get("document_count")):
-        yield Suspect(kind="document_count", message=f"The index's document count {moved}.")
-    for message in _retrieval(db, then, now):
+    if change := _change(before.index.get("document_count"), after.index.get("document_count")):
+        yield Suspect(kind="document_count", message=f"The index's document count {change}.")
+    for message in _retrieval_changes(then, now, old, new):
         yield Suspect(kind="retrieval", message=message)
     if before.dataset_hash != after.dataset_hash:
-        sizes = [count_questions(db, run) for run in (then, now)]
-        message = f"The golden set was edited. It had {count(sizes[0], 'question')}, and has {sizes[1]:,}."
+        message = f"The golden set was edited. It had {count(old.questions, 'question')}, and has {new.questions:,}."
         yield Suspect(kind="golden_set", message=message)
     for fact, words in {"models": "model, as it names itself,", "output_mode": "output mode"}.items():
-        if moved := _moved(before.judge_facts.get(fact), after.judge_facts.get(fact)):
-            yield Suspect(kind="judge", message=f"The judge's {words} {moved}.")
+        if change := _change(before.judge_facts.get(fact), after.judge_facts.get(fact)):
+            yield Suspect(kind="judge", message=f"The judge's {words} {change}.")
 
 
-def _retrieval(db: Database, then: Run, now: Run) -> Iterator[str]:
+def _retrieval_changes(then: Run, now: Run, old: AnswerTraits, new: AnswerTraits) -> Iterator[str]:
     before, after = _settings(then), _settings(now)
     for key in sorted(before.keys() | after.keys()):
         if before.get(key) != after.get(key):
             yield f"{key} went from {_shown(before.get(key))} to {_shown(after.get(key))}."
-    old, new = answer_traits(db, then), answer_traits(db, now)
     were, are = old.mean_chunks, new.mean_chunks
     if were is not None and are is not None and abs(are - were) > _NOTABLE_CHUNKS * were:
         yield f"Chunks per answer went from {were:.1f} to {are:.1f}."
-    if moved := _moved(old.commonest_model, new.commonest_model):
-        yield f"The model that answers {moved}."
+    if change := _change(old.commonest_model, new.commonest_model):
+        yield f"The model that answers {change}."
 
 
 def _settings(run: Run) -> dict[str, Any]:
@@ -69,7 +67,7 @@ def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
             yield prefix + key, value
 
 
-def _moved(before: object, after: object) -> str | None:
+def _change(before: object, after: object) -> str | None:
     """A fact that one of the runs did not learn has not been seen to change."""
     if before in (None, []) or after in (None, []) or str(before) == str(after):
         return None

@@ -19,17 +19,17 @@ def drift_blocks(report: DriftReport) -> Iterator[Block]:
     if report.changes:
         yield Table(("What changed since the last good run",), [(change.message,) for change in report.changes])
     alarmed = {name: metric for name, metric in report.metrics.items() if metric.alarm}
-    falls = [(fell, name) for name, metric in alarmed.items() for fell in metric.categories]
+    drops = [(drop, name) for name, metric in alarmed.items() for drop in metric.categories]
     categories: dict[str, tuple[str, ...]] = {}
-    for fell, name in sorted(falls, key=lambda fall: -abs(fall[0].after - fall[0].before)):
-        categories.setdefault(fell.name, (fell.name, name, figure(fell.before), figure(fell.after)))
+    for drop, name in sorted(drops, key=lambda pair: -abs(pair[0].after - pair[0].before)):
+        categories.setdefault(drop.name, (drop.name, name, figure(drop.before), figure(drop.after)))
     if categories:
         yield Table(("Category", "Worsened most on", "Before", "Since"), list(categories.values()), numeric=(2, 3))
     # The metrics mostly name the same questions, so one list is enough.
     for name in [name for name, metric in alarmed.items() if metric.questions][:1]:
         questions = [
-            (shorten(fell.user_input or fell.name, 90), figure(fell.before), figure(fell.after))
-            for fell in alarmed[name].questions[:_QUESTIONS_SHOWN]
+            (shorten(drop.user_input or drop.name, 90), figure(drop.before), figure(drop.after))
+            for drop in alarmed[name].questions[:_QUESTIONS_SHOWN]
         ]
         yield Table((f"Worsened most on {name}", "Before", "Since"), questions, numeric=(1, 2))
     yield from (f"Note: {note}" for note in report.notes)

@@ -25,7 +25,7 @@ from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Mount, Route
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp
 
 from ragmeter.errors import CannotMeasure
 from ragmeter.server.address import Address, auth_string, listen
@@ -42,7 +42,7 @@ _TEMPORARY_SETTINGS = {
     "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",  # or it imports every block and plugin all the same
 }
 # The UI would fetch logos and the like from other hosts.
-_CONTENT_SECURITY_POLICY = (b"content-security-policy", b"default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:")
+_CONTENT_SECURITY_POLICY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:"
 
 
 class _Uvicorn(uvicorn.Server):
@@ -86,6 +86,7 @@ class _Server:
         gc.disable()  # Prefect's import and migrations make many objects and little garbage
         config = uvicorn.Config(
             _app(host, temporary=self._temporary),
+            headers=[("content-security-policy", _CONTENT_SECURITY_POLICY)],
             log_level="warning",
             timeout_keep_alive=3600 if self._temporary else 60,
             timeout_graceful_shutdown=2,
@@ -144,10 +145,9 @@ def _app(host: str, *, temporary: bool) -> ASGIApp:
     from prefect.server.api.server import create_app  # Prefect reads its settings on import
 
     # The background services schedule runs and feed the UI, and a temporary server needs neither.
-    prefect_app = create_app(ephemeral=temporary, webserver_only=temporary, final=not temporary)
-    api = next(route for route in prefect_app.routes if isinstance(route, Mount) and route.path == "/api")
+    app = create_app(ephemeral=temporary, webserver_only=temporary, final=not temporary)
+    api = next(route for route in app.routes if isinstance(route, Mount) and route.path == "/api")
     api.routes.insert(0, Route("/collections/views/{view}", _bundled_view))
-    app = _with_content_security_policy(prefect_app)
     if auth_string():
         return app
     # With no password, a web page must not get in by pointing a name of its own at loopback (DNS rebinding).
@@ -160,18 +160,6 @@ def _bundled_view(request: Request) -> Response:
         if view.name == f"{request.path_params['view']}.json":
             return Response(view.read_bytes(), media_type="application/json")
     return JSONResponse({"detail": "No such view is installed."}, 404)
-
-
-def _with_content_security_policy(app: ASGIApp) -> ASGIApp:
-    async def wrapped(scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_with_policy(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                message["headers"] = [*message.get("headers", ()), _CONTENT_SECURITY_POLICY]
-            await send(message)
-
-        await app(scope, receive, send_with_policy)
-
-    return wrapped
 
 
 if __name__ == "__main__":

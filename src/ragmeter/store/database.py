@@ -41,7 +41,7 @@ def _transaction(db: Database) -> Iterator[None]:
     db.commit()
 
 
-def pending_migrations(db: Database) -> list[Path]:
+def pending_migrations(db: Database) -> dict[int, Path]:
     known = {int(path.name.partition("_")[0]): path for path in sorted(_MIGRATIONS.glob("*.sql"))}
     try:
         applied = {number for (number,) in db.execute("SELECT number FROM stored.migrations").fetchall()}
@@ -49,14 +49,14 @@ def pending_migrations(db: Database) -> list[Path]:
         applied = set()
     if applied - known.keys():
         raise InputError("The results were stored by a newer ragmeter. Upgrade ragmeter, or set another RAGMETER_HOME.")
-    return [path for number, path in known.items() if number not in applied]
+    return {number: path for number, path in known.items() if number not in applied}
 
 
 def migrate(db: Database) -> None:
-    for path in pending_migrations(db):
+    for number, path in pending_migrations(db).items():
         with _transaction(db):
             db.execute(path.read_text(encoding="utf-8"))
-            db.execute(f"INSERT INTO stored.migrations VALUES ({int(path.name.partition('_')[0])}, now())")
+            db.execute(f"INSERT INTO stored.migrations VALUES ({number}, now())")
 
 
 def load_spool_file(db: Database, path: Path) -> None:
@@ -73,13 +73,10 @@ def _apply(db: Database, change: Change) -> None:
     table = f"stored.{_quoted(change.table)}"
     types = {name: kind for name, kind, *_ in db.execute(f"DESCRIBE {table}").fetchall()}
     if change.replacing:
-        wanted = [value if isinstance(value, list) else [value] for value in change.replacing.values()]
         condition = " AND ".join(f"{_quoted(name)} IN (SELECT unnest(from_json(?, ?)))" for name in change.replacing)
-        parameters = [
-            json.dumps(part)
-            for name, values in zip(change.replacing, wanted, strict=True)
-            for part in (values, [types[name]])
-        ]
+        parameters = []
+        for name, value in change.replacing.items():
+            parameters += [json.dumps(value if isinstance(value, list) else [value]), json.dumps([types[name]])]
         db.execute(f"DELETE FROM {table} WHERE {condition}", parameters)
     if change.records:
         if unknown := {name for record in change.records for name in record} - types.keys():

@@ -44,6 +44,7 @@ class QuestionScores:
 class AnswerTraits(NamedTuple):
     """What a run's answers have in common."""
 
+    questions: int
     shows_chunks: bool
     shows_ids: bool
     mean_chunks: float | None
@@ -67,15 +68,9 @@ def count_scored_questions(db: Database, run: Run) -> dict[str, int]:
     return dict(db.execute(query, [run.run_id]).fetchall())
 
 
-def count_questions(db: Database, run: Run) -> int:
-    return int(
-        db.execute("SELECT count(DISTINCT case_id) FROM stored.answers WHERE run_id = ?", [run.run_id]).fetchall()[0][0]
-    )
-
-
 def answer_traits(db: Database, run: Run) -> AnswerTraits:
     query = """
-        SELECT count(retrieved_contexts) > 0, count(retrieved_ids) > 0,
+        SELECT count(DISTINCT case_id), count(retrieved_contexts) > 0, count(retrieved_ids) > 0,
             avg(len(coalesce(retrieved_contexts, retrieved_ids))) FILTER (error IS NULL),
             mode(model ORDER BY model) FILTER (error IS NULL)
         FROM stored.answers WHERE run_id = ?

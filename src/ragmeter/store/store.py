@@ -42,9 +42,8 @@ class Store:
 
     def load(self) -> bool:
         """Moves the spool into the database. False if that is held, or the disk is full: the spool then waits."""
-        with suppress(Timeout), self._turn(_LONGEST_WAIT_TO_LOAD):
-            return self._load()
-        return False
+        with self._lock(_LONGEST_WAIT_TO_LOAD) as acquired:
+            return acquired and self._load()
 
     def has_waiting_results(self) -> bool:
         return bool(self._spool.waiting())
@@ -55,32 +54,30 @@ class Store:
 
         They do not wait for a `long` one, which holds the database as a notebook would.
         """
-        with ExitStack() as turn, ExitStack() as stack:
+        with ExitStack() as lock, ExitStack() as stack:
             writable = os.access(self.home, os.W_OK)
             if self.path.exists() or self.has_waiting_results():
-                turn.enter_context(self._turn() if writable else self._turn_without_writing())
+                lock.enter_context(self._lock() if writable else self._lock_without_writing())
             db = self._connect_if_current(may_load=writable)
             if db is None:
                 db = self._connect_to_copy(Path(stack.enter_context(TemporaryDirectory(prefix="ragmeter-"))))
             if long:
-                turn.close()
+                lock.close()
             yield stack.enter_context(closing(db))
 
     @contextmanager
-    def _turn(self, timeout: float = -1) -> Iterator[None]:
+    def _lock(self, timeout: float = -1) -> Iterator[bool]:
         """Processes and threads take turns, so only another program or a long read can hold the database."""
         lock = FileLock(self.home / _LOCK)
         with writing(self.path), suppress(Timeout):
             lock.acquire(timeout, poll_interval=0.01)
-        if not lock.is_locked:
-            raise Timeout(lock.lock_file)
         try:
-            yield
+            yield lock.is_locked
         finally:
             lock.release()
 
     @contextmanager
-    def _turn_without_writing(self) -> Iterator[None]:
+    def _lock_without_writing(self) -> Iterator[None]:
         """For a read-only mount or another user's home, where FileLock cannot open its file."""
         with ExitStack() as stack:
             with suppress(OSError, ImportError):

@@ -18,6 +18,7 @@ from ragmeter.errors import CannotMeasure
 from ragmeter.models.rows import Finding
 from ragmeter.utils.concurrency import in_thread
 from ragmeter.utils.retries import retry_after
+from ragmeter.utils.settings import HIDDEN
 from ragmeter.utils.text import printable, shorten
 
 Object = dict[str, Any]
@@ -202,7 +203,7 @@ class Api:
 
     def _clean(self, text: str) -> str:
         for secret in self._secrets:
-            text = text.replace(secret, "[secret]")
+            text = text.replace(secret, HIDDEN)
         return printable(shorten(text, 160))
 
 

@@ -1,11 +1,9 @@
 """Reads the chunks and the rephrased query from the system's own observations, where its reply lacks them."""
 
 import asyncio
-import json
-import re
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -15,16 +13,13 @@ from ragmeter.metrics.metric import Metric
 from ragmeter.metrics.scoring import Exposure, missing_input
 from ragmeter.models.rows import Answer, Case, Score
 from ragmeter.tracing.api import Api, LangfuseError, Object
-from ragmeter.tracing.retrievals import Retrieval, read_observation
-from ragmeter.utils.text import encodable
+from ragmeter.tracing.retrievals import read_rephrase, read_searches
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 4.0  # seconds
 _SETTLE = 5.0  # seconds without news, after which no further search is expected: exporters flush that often
-_LOOKS_AT_ONCE = 4
+_POLLS_AT_ONCE = 4
 _CUT_AT = 200  # Langfuse shortens metadata values to this, unless they are asked for by name
 _KEYS_IN_A_URL = 4000  # characters
-_REPHRASED = re.compile("(rephrased|rewritten|standalone|condensed|search)_?(query|queries|question)", re.IGNORECASE)
-_QUERY_KEYS = ("query", "question", "content", "text", "output")
 
 
 @dataclass(frozen=True)
@@ -52,7 +47,7 @@ class Capture:
     def __init__(self, server: LangfuseSettings, names: CaptureSettings) -> None:
         self._api = Api(server)
         self._names = names
-        self._looks = asyncio.Semaphore(_LOOKS_AT_ONCE)
+        self._polls = asyncio.Semaphore(_POLLS_AT_ONCE)
         self._long_keys = {"attributes"}
 
     async def complete(self, answers: Mapping[str, Answer]) -> Captured:
@@ -64,9 +59,9 @@ class Capture:
             async with asyncio.timeout(self._names.wait):
                 while waiting:
                     try:
-                        async with self._looks:
-                            looked = await self._look(waiting, answers)
-                        seen |= {trace: now for trace, now in looked.items() if now != seen[trace]}
+                        async with self._polls:
+                            polled = await self._poll(waiting, answers)
+                        seen |= {trace: now for trace, now in polled.items() if now != seen[trace]}
                         waiting -= {trace for trace in waiting if seen[trace].is_final(answers[trace])}
                     except LangfuseError as error:
                         problem = str(error)
@@ -94,15 +89,15 @@ class Capture:
         chunks = self._names.retrieval and answer.retrieved_contexts is None
         return bool(chunks) or answer.rephrased_query is None
 
-    async def _look(self, waiting: set[str], answers: Mapping[str, Answer]) -> dict[str, _Seen]:
+    async def _poll(self, waiting: set[str], answers: Mapping[str, Answer]) -> dict[str, _Seen]:
         names = self._names
         # In this order: a rephrase ends before its retrieval, so once that shows, a missing rephrase was skipped.
         retrievals = await self._observations(waiting, names.retrieval)
         rephrases = await self._observations(waiting, names.rephrase)
         seen = {}
         for trace in waiting:
-            found = _retrieval(retrievals[trace])
-            queries = [query for each in rephrases[trace] if (query := _query(each.get("output")))]
+            found = read_searches(retrievals[trace])
+            queries = [query for each in rephrases[trace] if (query := read_rephrase(each.get("output")))]
             query = queries[-1] if queries else found.query if found and not names.rephrase else None
             answer = answers[trace]
             changes: dict[str, Any] = {"rephrased_query": answer.rephrased_query or query}
@@ -134,42 +129,3 @@ def _long_keys(observation: Object) -> set[str]:
     metadata = observation.get("metadata")
     pairs = metadata.items() if isinstance(metadata, dict) else ()
     return {key for key, value in pairs if "retrieval.documents." in key and len(str(value)) >= _CUT_AT // 2}
-
-
-def _retrieval(observations: Sequence[Object]) -> Retrieval | None:
-    """Several searches count as one list, without repeats. If one cannot be read, the list is unknown."""
-    searches = [found for each in observations if (found := read_observation(_as_retriever(each)))]
-    if not searches or len(searches) < len(observations):
-        return None
-    if len(searches) == 1:
-        return searches[0]
-    pairs = {
-        (chunk, each.ids[at] if each.ids else ""): None for each in searches for at, chunk in enumerate(each.chunks)
-    }
-    ids = tuple(name for _, name in pairs)
-    return Retrieval(searches[0].query, tuple(chunk for chunk, _ in pairs), ids if any(ids) or not ids else None)
-
-
-def _as_retriever(observation: Object) -> Object:
-    """The profile has named it, so its own type does not matter. Nested attributes may come with dotted names."""
-    metadata = observation.get("metadata")
-    if isinstance(metadata, dict):
-        metadata = {key.removeprefix("attributes."): value for key, value in metadata.items()}
-    return observation | {"type": "retriever", "metadata": metadata}
-
-
-def _query(output: Any) -> str | None:
-    if isinstance(output, str) and output.lstrip().startswith(("{", "[", '"')):
-        with suppress(ValueError, RecursionError):
-            output = json.loads(output)
-    match output:
-        case str():
-            return encodable(output).strip() or None
-        case [first, *_]:
-            return _query(first)
-        case dict():
-            # The original question may stand beside its rephrase.
-            keys = [key for key in output if _REPHRASED.fullmatch(key) and output[key]]
-            keys += [key for key in _QUERY_KEYS if key in output] or (list(output) if len(output) == 1 else [])
-            return _query(output[keys[0]]) if keys else None
-    return None

@@ -23,7 +23,7 @@ from ragmeter.utils.text import count
 
 _ROWS_IN_A_PAGE = 250
 _PAGES_AT_ONCE = 4
-_SECONDS_BETWEEN_LOOKS = 5.0
+_SECONDS_BETWEEN_POLLS = 5.0
 _HELD = "Another ragmeter process is sending it."
 _IN_DOUBT = "A request got no clear reply, and is sent again only once Langfuse has had time to show it."
 
@@ -71,7 +71,7 @@ class Exporter:
                     runs, retry_refused = [run for run in runs if run.run_id in self._waiting], False
                     if not runs or math.isfinite(seconds):
                         return
-                    await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+                    await asyncio.sleep(_SECONDS_BETWEEN_POLLS)
 
     async def _deliver(self, run: Run, project: str | None, retry_refused: bool) -> None:
         outbox = Outbox(self._store, run)

@@ -36,7 +36,7 @@ class Outbox:
         """Starts afresh for another project, since half an experiment in each would be of no use."""
         with self._store.reading() as db:
             before, self.marks = read_delivery(db, self._run.run_id), read_marks(db, self._run.run_id)
-        if before and _went_to(before, base_url, project_id):
+        if before and _same_project(before, base_url, project_id):
             self._replay()
             return before.model_copy(update={"base_url": base_url, "project_id": project_id or before.project_id})
         self.marks = {}
@@ -76,7 +76,7 @@ class Outbox:
             self.marks |= dict.fromkeys(ids, Mark(state, 0 if state in ("sent", "refused") else when))
 
 
-def _went_to(delivery: Delivery, base_url: str, project_id: str | None) -> bool:
+def _same_project(delivery: Delivery, base_url: str, project_id: str | None) -> bool:
     """A project stays the same under new keys or a new address."""
     return delivery.project_id == project_id if delivery.project_id and project_id else delivery.base_url == base_url
 

@@ -1,8 +1,8 @@
-"""What a system's own trace says that it retrieved."""
+"""What a system's own trace says that it searched for, and retrieved."""
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,8 @@ from ragmeter.utils.text import encodable
 _DOCUMENT_FIELD = re.compile(r"retrieval\.documents\.(\d{1,9})\.document\.(\w+)")
 _TEXT_FIELDS = ("page_content", "content", "text")
 _SOURCE_FIELDS = ("source", "file_path", "file_name")
+_REPHRASED = re.compile("(rephrased|rewritten|standalone|condensed|search)_?(query|queries|question)", re.IGNORECASE)
+_QUERY_KEYS = ("query", "question", "content", "text", "output")
 
 
 @dataclass(frozen=True)
@@ -25,10 +27,17 @@ def read_span(attributes: Mapping[str, Any]) -> Retrieval | None:
     kind = attributes.get("openinference.span.kind") or attributes.get("langfuse.observation.type")
     asked = attributes.get("input.value", attributes.get("langfuse.observation.input"))
     found = attributes.get("output.value", attributes.get("langfuse.observation.output"))
-    documents = _numbered_documents(attributes)
-    if not documents and str(kind).lower() != "retriever":
+    numbered = _numbered_documents(attributes)
+    if not numbered and str(kind).lower() != "retriever":
         return None
-    return _retrieval(asked, documents or _documents(found))
+    documents = numbered or _documents(found)
+    if documents is None:
+        return None
+    texts = [_text(document) for document in documents]
+    if texts and not any(texts):
+        return None
+    ids = tuple(_id(document) for document in documents)
+    return Retrieval(_query(asked), tuple(texts), ids if any(ids) or not ids else None)
 
 
 def read_observation(observation: Mapping[str, Any]) -> Retrieval | None:
@@ -39,14 +48,40 @@ def read_observation(observation: Mapping[str, Any]) -> Retrieval | None:
     return read_span(own | (attributes if isinstance(attributes, dict) else {}))
 
 
-def _retrieval(asked: Any, documents: list[Any] | None) -> Retrieval | None:
-    if documents is None:
+def read_searches(observations: Sequence[dict[str, Any]]) -> Retrieval | None:
+    """Several searches count as one list, without repeats. If one cannot be read, the list is unknown."""
+    searches = [found for each in observations if (found := read_observation(_as_retriever(each)))]
+    if not searches or len(searches) < len(observations):
         return None
-    texts = [_text(document) for document in documents]
-    if texts and not any(texts):
-        return None
-    ids = tuple(_id(document) for document in documents)
-    return Retrieval(_query(asked), tuple(texts), ids if any(ids) or not ids else None)
+    if len(searches) == 1:
+        return searches[0]
+    pairs = {
+        (chunk, each.ids[at] if each.ids else ""): None for each in searches for at, chunk in enumerate(each.chunks)
+    }
+    ids = tuple(name for _, name in pairs)
+    return Retrieval(searches[0].query, tuple(chunk for chunk, _ in pairs), ids if any(ids) or not ids else None)
+
+
+def _as_retriever(observation: dict[str, Any]) -> dict[str, Any]:
+    """The profile has named it, so its own type does not matter. Nested attributes may come with dotted names."""
+    metadata = observation.get("metadata")
+    if isinstance(metadata, dict):
+        metadata = {key.removeprefix("attributes."): value for key, value in metadata.items()}
+    return observation | {"type": "retriever", "metadata": metadata}
+
+
+def read_rephrase(output: Any) -> str | None:
+    match output := _decoded(output):
+        case str():
+            return encodable(output).strip() or None
+        case [first, *_]:
+            return read_rephrase(first)
+        case dict():
+            # The original question may stand beside its rephrase.
+            keys = [key for key in output if _REPHRASED.fullmatch(key) and output[key]]
+            keys += [key for key in _QUERY_KEYS if key in output] or (list(output) if len(output) == 1 else [])
+            return read_rephrase(output[keys[0]]) if keys else None
+    return None
 
 
 def _numbered_documents(attributes: Mapping[str, Any]) -> list[Any]:

@@ -156,20 +156,20 @@ class Access(Section):
 
     def real_keys(self) -> list[str]:
         """To remove from answers. Local servers take keys such as `test` or `ollama`, which are also words."""
-        variables = filter(None, (self.api_key_env, *self.headers_env.values()))
-        keys = (os.environ.get(variable, "").strip().rpartition(" ")[2] for variable in variables)
+        keys = (value.rpartition(" ")[2] for value in self._secrets_in_environment())
         return [key for key in keys if len(key) >= _SHORTEST_REAL_KEY]
 
     def redact(self, text: str) -> str:
         """Servers echo keys in their errors, and errors are stored."""
-        named = [
-            os.environ.get(variable or "", "").strip() for variable in (self.api_key_env, *self.headers_env.values())
-        ]
-        for value in (*named, *_credentials_in(self)):
+        for value in (*self._secrets_in_environment(), *_credentials_in(self)):
             for form in (value, value.rpartition(" ")[2]):  # with and without "Bearer "
                 if form:
                     text = text.replace(form, HIDDEN)
         return text
+
+    def _secrets_in_environment(self) -> list[str]:
+        variables = filter(None, (self.api_key_env, *self.headers_env.values()))
+        return [os.environ.get(variable, "").strip() for variable in variables]
 
 
 class Endpoint(Access):
