@@ -15,7 +15,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from doubles.http import Reply, Server
 from ragmeter.models.rows import Case
-from ragmeter.sut.client import open_sut
+from ragmeter.sut.client import Sut
 from ragmeter.sut.settings import SutSettings
 from ragmeter.tracing.retrievals import read_span
 
@@ -28,7 +28,7 @@ async def ask(path: Path, piece: int):
     pieces = [content[start : start + piece] for start in range(0, len(content), piece)]
     with Server(lambda request: Reply(stream=pieces)) as server:
         settings = SutSettings(preset=PRESET_OF.get(name, name), base_url=server.url, model="demo")
-        async with aclosing(open_sut(settings)) as sut:
+        async with aclosing(Sut(settings)) as sut:
             return await sut.ask(Case(id="1", user_input="When is the first boat?"))
 
 

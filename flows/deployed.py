@@ -13,10 +13,9 @@ from ragmeter.automation.states import RunState, StateName, state_of_comparisons
 from ragmeter.config.profile import load_profile
 from ragmeter.evaluation.baseline import baseline_for, prepare_baseline
 from ragmeter.evaluation.plan import plan_run
-from ragmeter.flows.deployed_run import DeployedRun, current_flow_run, name_run, notify_of_crash
 from ragmeter.flows.evaluation import compare_profiles, evaluation_graph
 from ragmeter.flows.rebuild_runs import REBUILD_FLOW, read_rebuilds
-from ragmeter.flows.states import prefect_state
+from ragmeter.flows.states import DeployedRun, current_flow_run, name_run, notify_of_crash, prefect_state
 from ragmeter.models.runs import Options
 from ragmeter.store.runs import monitored_since
 

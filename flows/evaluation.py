@@ -16,7 +16,7 @@ from ragmeter.evaluation.clients import sharing_clients
 from ragmeter.evaluation.follow_up import load_spool
 from ragmeter.evaluation.runs import PreparedRun, following_up, recording
 from ragmeter.evaluation.stages import steps_of
-from ragmeter.flows.failures import telling_of_failure
+from ragmeter.flows.failures import notifying_of_failure
 from ragmeter.flows.states import prefect_state
 from ragmeter.models.comparisons import Comparison
 from ragmeter.models.runs import Options, Outcome
@@ -25,7 +25,7 @@ from ragmeter.store.unfinished import Workspace
 from ragmeter.tasks import evaluation as tasks
 from ragmeter.tasks import follow_up
 from ragmeter.tasks.artifacts import wait_with_progress
-from ragmeter.tasks.notify import notify
+from ragmeter.tasks.follow_up import notify
 from ragmeter.utils.progress import counting
 
 
@@ -87,12 +87,12 @@ def _follow_up(profile: Profile, home: Path, outcome: Outcome) -> Outcome:
 @flow(name="ragmeter-evaluate", persist_result=False)
 def _evaluate(profile: str, options: Options, resume: bool) -> State[Any]:
     """Asks the system every question of a golden set, and judges the answers."""
-    with telling_of_failure(Path(profile), options):
+    with notifying_of_failure(Path(profile), options):
         outcome = evaluation_graph(profile, options, resume)
     return prefect_state(state_of(outcome), outcome)
 
 
-def evaluate(profile: str, options: Options, resume: bool = False) -> Outcome:
+def run_evaluation_flow(profile: str, options: Options, resume: bool = False) -> Outcome:
     """Runs the flow. A run under the coverage floor is a failure to Prefect, but it has an outcome too."""
     result = _evaluate(profile, options, resume, return_state=True).result(raise_on_failure=False)
     if isinstance(result, BaseException):
@@ -107,5 +107,5 @@ def compare_profiles(profiles: list[str], options: Options, rule: dict[str, str]
     """Runs several systems on one golden set, and compares each with the first."""
     options = plan_systems([Path(profile) for profile in profiles], options, rule, Store())
     # One after another, so that the judge's limits hold and no system is timed under another's load.
-    runs = [evaluate(profile, options).run for profile in profiles]
+    runs = [run_evaluation_flow(profile, options).run for profile in profiles]
     return follow_up.compare_systems([run.run_id for run in runs], profiles[0], rule)

@@ -20,13 +20,13 @@ def notify_of_failure(
     """Returns a sentence for each receiver that could not be notified."""
     if (found := read_notify_settings(profile)) is None:
         return []
-    from ragmeter.tasks.notify import send
+    from ragmeter.tasks.follow_up import send
 
     return send(store, *found, alerts_of_failure(state, index_version), url)
 
 
 @contextmanager
-def telling_of_failure(profile: Path, options: Options) -> Iterator[None]:
+def notifying_of_failure(profile: Path, options: Options) -> Iterator[None]:
     """Sends a notice of an error raised inside. Bad input gets one only in a monitored run, which nobody watches."""
     try:
         yield

@@ -10,8 +10,7 @@ from prefect.runtime import flow_run
 
 from ragmeter.evaluation import runs, stages
 from ragmeter.evaluation.clients import call_stage, open_local_judge, require_cluster
-from ragmeter.evaluation.plan import RunConfig
-from ragmeter.evaluation.resume import plan_from_profile
+from ragmeter.evaluation.plan import RunConfig, plan_from_profile
 from ragmeter.evaluation.runs import PreparedRun
 from ragmeter.evaluation.stages import Answers, Batch, Rows, Scores
 from ragmeter.judge.cache import Cache

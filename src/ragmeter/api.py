@@ -11,7 +11,7 @@ from ragmeter.dataset.cases import Dataset, load_dataset
 from ragmeter.errors import CannotMeasure, InputError
 from ragmeter.evaluation.plan import plan_run
 from ragmeter.evaluation.runs import evaluate, prepare_run
-from ragmeter.evaluation.thresholds import check_thresholds
+from ragmeter.evaluation.summary import check_thresholds
 from ragmeter.metrics.overall import OVERALL
 from ragmeter.models.rows import Row, Score
 from ragmeter.models.runs import MetricSummary, Options, Run

@@ -12,7 +12,7 @@ from ragmeter.config.sections import NotifySettings
 from ragmeter.models.drift import DriftReport, Suspect
 from ragmeter.models.runs import Outcome
 from ragmeter.store.store import Store
-from ragmeter.tasks.notify import send
+from ragmeter.tasks.follow_up import send
 
 DOWN = alerts_of_failure(RunState(name=StateName.COULD_NOT_MEASURE, message="It is down."))
 TYPO = alerts_of_failure(RunState(name=StateName.BAD_INPUT, message="No category <!channel> @all."))

@@ -6,7 +6,7 @@ from doubles.http import Reply
 from doubles.sut import SutServer
 from ragmeter.evaluation import runs
 from ragmeter.evaluation.clients import Clients
-from ragmeter.evaluation.resume import plan_from_profile
+from ragmeter.evaluation.plan import plan_from_profile
 from ragmeter.evaluation.stages import Batch, run_stages
 from ragmeter.models.runs import Options
 from ragmeter.store.store import Store

@@ -9,8 +9,7 @@ from ragmeter.cli.output import showing_progress
 from ragmeter.config.profile import load_profile
 from ragmeter.errors import CannotMeasure
 from ragmeter.evaluation import runs
-from ragmeter.evaluation.plan import plan_run
-from ragmeter.evaluation.resume import plan_from_profile
+from ragmeter.evaluation.plan import plan_from_profile, plan_run
 from ragmeter.models.rows import Answer
 from ragmeter.models.runs import Options
 from ragmeter.store.rows import read_rows

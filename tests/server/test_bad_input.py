@@ -7,7 +7,7 @@ import pytest
 from doubles.shop import Shop, golden
 from prefect_servers import free_port
 from ragmeter.automation.readiness import check_profiles
-from ragmeter.server import address
+from ragmeter.server import process
 
 
 @pytest.fixture
@@ -56,16 +56,16 @@ def test_a_busy_port_is_refused(ragmeter, profile):
 @pytest.mark.parametrize("auth", ["", " ", "admin", "admin:"])
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "localhost.example"])
 def test_listening_beyond_loopback_needs_a_password(ragmeter, profile, monkeypatch, host, auth):
-    monkeypatch.setattr(address, "listen", lambda where: pytest.fail(f"it would listen on {where}"))
+    monkeypatch.setattr(process, "listen", lambda where: pytest.fail(f"it would listen on {where}"))
     monkeypatch.setenv("PREFECT_SERVER_API_AUTH_STRING", auth)
     ran = ragmeter("serve", "--profile", profile(), "--host", host)
     assert (ran.code, "Set PREFECT_SERVER_API_AUTH_STRING" in ran.err) == (2, True)
 
 
 def test_with_a_password_any_host_is_allowed(monkeypatch):
-    monkeypatch.setattr(address, "listen", lambda _: socket.create_server(("127.0.0.1", 0)))
+    monkeypatch.setattr(process, "listen", lambda _: socket.create_server(("127.0.0.1", 0)))
     monkeypatch.setenv("PREFECT_SERVER_API_AUTH_STRING", "admin:word")
-    assert address.check_address("0.0.0.0", 0).url.startswith("http://127.0.0.1:")
+    assert process.check_address("0.0.0.0", 0).url.startswith("http://127.0.0.1:")
 
 
 def test_a_placeholder_that_only_events_fill_is_served_with_a_warning(profile):

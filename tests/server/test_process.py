@@ -9,8 +9,7 @@ import httpx
 import pytest
 
 from ragmeter.errors import CannotMeasure
-from ragmeter.server.address import Address
-from ragmeter.server.process import ServerProcess
+from ragmeter.server.process import Address, ServerProcess
 
 LOOPBACK = Address("127.0.0.1", 0)
 

@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from ragmeter.stats.agreement import CANARY_ALPHA, judge_changed
-from ragmeter.stats.paired import by_category, paired_difference, pass_flips
-from ragmeter.stats.significance import holm, mcnemar, sign_flip
+from ragmeter.stats.paired import by_category, holm, mcnemar, paired_difference, pass_flips, sign_flip
 
 
 @pytest.mark.parametrize(("gained", "lost", "p_value"), [(14, 5, 0.0636), (9, 4, 0.2668), (0, 0, 1), (3, 3, 1)])

@@ -5,7 +5,7 @@ import pytest
 
 from doubles.http import Server
 from ragmeter.models.rows import Case
-from ragmeter.sut.client import open_sut
+from ragmeter.sut.client import Sut
 from ragmeter.sut.settings import SutSettings
 
 
@@ -20,7 +20,7 @@ def ask():
 
     def ask(case="Which port?", facts=None, options=None, **settings):
         async def go():
-            async with aclosing(open_sut(SutSettings(**settings), facts or {})) as sut:
+            async with aclosing(Sut(SutSettings(**settings), facts or {})) as sut:
                 return await sut.ask(Case(id="1", user_input=case) if isinstance(case, str) else case, **options or {})
 
         return asyncio.run(go())

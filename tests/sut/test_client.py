@@ -11,7 +11,7 @@ from doubles.http import Reply, Server
 from doubles.sut import SutServer, completion, delta, sse
 from ragmeter.errors import CannotMeasure
 from ragmeter.models.rows import Case
-from ragmeter.sut.client import open_sut
+from ragmeter.sut.client import Sut
 from ragmeter.sut.settings import SutSettings
 
 ANSWER = {
@@ -50,7 +50,7 @@ def test_requests_keep_to_the_concurrency_and_latency_leaves_out_the_queue():
         return question
 
     async def go(url):
-        async with aclosing(open_sut(SutSettings(base_url=url, concurrency=2))) as sut:
+        async with aclosing(Sut(SutSettings(base_url=url, concurrency=2))) as sut:
             return await asyncio.gather(*(sut.ask(Case(id=str(n), user_input=f"q{n}")) for n in range(12)))
 
     with SutServer(answer) as server:
@@ -139,7 +139,7 @@ def test_what_no_later_row_could_survive_stops_the_run(read, reply, cure):
 def test_an_outage_stops_the_run_instead_of_failing_every_row():
     async def go():
         with SutServer(lambda question: "Up.") as server:
-            sut = open_sut(SutSettings(base_url=server.base_url))
+            sut = Sut(SutSettings(base_url=server.base_url))
             assert (await sut.ask(Case(id="1", user_input="q"))).response == "Up."
         async with aclosing(sut):
             await sut.ask(Case(id="2", user_input="q"))

@@ -10,7 +10,7 @@ import pytest
 
 from ragmeter.errors import InputError
 from ragmeter.models.rows import Case, Turn
-from ragmeter.sut.client import open_sut
+from ragmeter.sut.client import Sut
 from ragmeter.sut.settings import SutSettings
 
 FOLLOW_UP = Case(id="1", user_input="Which port?", history=[Turn(role="user", content="Hello")])
@@ -90,7 +90,7 @@ def test_blocking_functions_run_side_by_side():
     barrier = threading.Barrier(40, timeout=20)
 
     async def go():
-        async with aclosing(open_sut(SutSettings(function=lambda q: str(barrier.wait()), concurrency=40))) as sut:
+        async with aclosing(Sut(SutSettings(function=lambda q: str(barrier.wait()), concurrency=40))) as sut:
             return await asyncio.gather(*(sut.ask(Case(id="1", user_input="q")) for _ in range(40)))
 
     assert {answer.response for answer in asyncio.run(go())} == {str(n) for n in range(40)}
@@ -121,7 +121,7 @@ def test_a_module_is_imported_by_name(ask):
 def test_a_function_that_cannot_be_called_is_refused_at_once(tmp_path, function, message):
     (tmp_path / "broken.py").write_text("1 / 0")
     with pytest.raises(InputError, match=message):
-        open_sut(SutSettings.model_validate({"function": function}, context={"folder": tmp_path}))
+        Sut(SutSettings.model_validate({"function": function}, context={"folder": tmp_path}))
 
 
 class Hit(NamedTuple):

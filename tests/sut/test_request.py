@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from ragmeter.errors import InputError
 from ragmeter.models.rows import Case, Turn
-from ragmeter.sut.client import open_sut
+from ragmeter.sut.client import Sut
 from ragmeter.sut.settings import SutSettings
 from ragmeter.sut.template import fill
 
@@ -96,7 +96,7 @@ def test_what_is_filled_in_is_never_expanded(question):
 )
 def test_a_request_that_cannot_be_made_is_refused_before_any_question(settings, facts, message):
     with pytest.raises(InputError, match=message):
-        open_sut(SutSettings(**{"base_url": URL} | settings), facts)
+        Sut(SutSettings(**{"base_url": URL} | settings), facts)
 
 
 def test_the_override_applies_only_to_the_probe(sent):

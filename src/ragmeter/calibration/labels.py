@@ -176,7 +176,7 @@ class LabelledSet:
     cases: Sequence[Case]  # each with its recorded answer and its labels
     labeller: Labeller
     notes: tuple[str, ...]
-    cure: str  # for having no labels
+    advice: str  # for having no labels
     run: Run | None = None
     rows: Sequence[Row] = ()  # the run's, one for each case
 
@@ -192,8 +192,8 @@ def _from_file(path: Path, reading: ReadingSettings, labeller: Labeller) -> Labe
     dataset = load_dataset(path, reading)
     if any(case.recorded is None for case in dataset.cases):
         raise InputError(f"{dataset.name} has no recorded answers to judge. Add a `response` column.")
-    cure = "Add a column such as `labels.faithfulness`, with 1 for good and 0 for bad."
-    return LabelledSet(dataset.name, dataset.cases, labeller, dataset.notes, cure)
+    advice = "Add a column such as `labels.faithfulness`, with 1 for good and 0 for bad."
+    return LabelledSet(dataset.name, dataset.cases, labeller, dataset.notes, advice)
 
 
 def _from_run(name: str, store: Store, by_model: bool) -> LabelledSet:
@@ -218,5 +218,5 @@ def _from_run(name: str, store: Store, by_model: bool) -> LabelledSet:
         if skipped := list(marks.values()).count("skip"):
             notes.append(f"The labeller skipped {count(skipped, 'row')} on {metric}, where the judge may do worse.")
     cases = [row.case.model_copy(update={"recorded": row.answer, "labels": labels[row.position]}) for row in rows]
-    cure = f"Give some with `ragmeter label {run.run_id}{' --by-model' if by_model else ''}`."
-    return LabelledSet(f"run {run.run_id}", cases, labeller, tuple(notes), cure, run, rows)
+    advice = f"Give some with `ragmeter label {run.run_id}{' --by-model' if by_model else ''}`."
+    return LabelledSet(f"run {run.run_id}", cases, labeller, tuple(notes), advice, run, rows)

@@ -74,7 +74,7 @@ def run(
 
 def _print_estimate(profile: Path, options: Options, *, resume: bool, as_json: bool) -> None:
     from ragmeter.evaluation.estimate import estimate_run
-    from ragmeter.evaluation.resume import plan_from_profile
+    from ragmeter.evaluation.plan import plan_from_profile
     from ragmeter.store.store import Store
 
     store = Store()
@@ -112,8 +112,7 @@ def score(
     from ragmeter.evaluation.follow_up import load_spool, send_traces
     from ragmeter.evaluation.plan import plan_run
     from ragmeter.evaluation.runs import evaluate, prepare_run
-    from ragmeter.report.export import row_records
-    from ragmeter.report.junit import write_junit
+    from ragmeter.report.export import row_records, write_junit
     from ragmeter.store.store import Store
 
     thresholds = pairs(threshold, "--threshold")

@@ -10,29 +10,15 @@ from typing import Annotated
 
 import typer
 
-from ragmeter.cli import (
-    calibrate,
-    check,
-    compare,
-    demo,
-    drift,
-    evaluate,
-    generate,
-    init,
-    label,
-    results,
-    serve,
-    show,
-    transfer,
-)
+from ragmeter.cli import calibrate, check, compare, demo, evaluate, generate, init, results, serve, show, transfer
 from ragmeter.cli.output import say
 from ragmeter.errors import Exit, RagmeterError
 
 _GROUPS = {
     "Start": (demo.demo, init.init, check.check, generate.generate),
     "Evaluate": (evaluate.run, evaluate.score),
-    "Decide": (compare.compare, compare.gate, compare.baseline, drift.drift),
-    "Trust the judge": (label.label, calibrate.calibrate),
+    "Decide": (compare.compare, compare.gate, compare.baseline, compare.drift),
+    "Trust the judge": (calibrate.label, calibrate.calibrate),
     "Automate": (serve.serve, serve.trigger),
     "Results": (results.runs, show.show, results.report, transfer.export, transfer.import_, results.sql, transfer.sync),
 }

@@ -29,7 +29,7 @@ def serve(
 ) -> None:
     """Serve profiles: a nightly run, forms in Prefect's UI, and a gate for each index rebuild."""
     from ragmeter.automation.readiness import check_profiles
-    from ragmeter.server.address import check_address
+    from ragmeter.server.process import check_address
 
     profiles = check_profiles([*profile, *(more or ())])
     address = None
@@ -70,7 +70,7 @@ def _print_served(profiles: "list[ServedProfile]", url: str) -> None:
 
 def trigger(
     profile: ProfileFile,
-    index_version: Annotated[str, typer.Option(help="The version of the new index. Give each build its local.")],
+    index_version: Annotated[str, typer.Option(help="The version of the new index. Give each build its own.")],
     fact: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="Such as document_count=1200. Repeatable.")
     ] = None,

@@ -67,7 +67,7 @@ def _labelled_metrics(data: LabelledSet, wanted: Sequence[str], noise: bool) -> 
     missing = [metric for metric in wanted if metric not in found]
     if not noise and (missing or not found):
         which = f" on {missing[0]}" if missing else ""
-        raise InputError(f"There are no labels{which} in {data.name}. {data.cure}")
+        raise InputError(f"There are no labels{which} in {data.name}. {data.advice}")
     metrics = [metric for metric in found if not wanted or metric in wanted]
     for case in data.cases:
         if odd := [metric for metric in metrics if not 0 <= case.labels.get(metric, 0) <= 1]:

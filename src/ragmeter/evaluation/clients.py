@@ -22,7 +22,7 @@ from ragmeter.judge.cache import CACHE_FILE, Cache, MemoryCache
 from ragmeter.judge.client import JudgeClient
 from ragmeter.judge.evidence import Failures
 from ragmeter.store.unfinished import Journal, Workspace
-from ragmeter.sut.client import Sut, open_sut
+from ragmeter.sut.client import Sut
 from ragmeter.utils.concurrency import Stop, WorkQueue, lasting_loop
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Clients:
     def __init__(self, config: RunConfig, open_judge: JudgeOpener = open_local_judge) -> None:
         profile = config.profile
         self.journal = Journal(Workspace(config.home, config.run_id).journal if config.save else None)
-        self.sut = open_sut(profile.sut, config.index_facts) if profile.sut else None
+        self.sut = Sut(profile.sut, config.index_facts) if profile.sut else None
         if self.sut:
             self.sut.control = config.answered_case
         # A loop of its own, so that the work of judging does not count as the system's latency.
@@ -141,7 +141,7 @@ def call_stage(config: RunConfig, open_judge: JudgeOpener, stage: Callable[..., 
 
 
 def open_system(plan: Plan) -> Sut | None:
-    return open_sut(plan.profile.sut, index_facts(plan)) if plan.profile.sut else None
+    return Sut(plan.profile.sut, index_facts(plan)) if plan.profile.sut else None
 
 
 def check_reachable(plan: Plan) -> None:

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ragmeter.evaluation.clients import Clients
-from ragmeter.evaluation.plan import Plan, Question, RunConfig, configure
-from ragmeter.evaluation.resume import refuse_if_changed
+from ragmeter.evaluation.plan import Plan, Question, RunConfig, configure, refuse_if_changed
 from ragmeter.evaluation.stages import Batch, run_stages
 from ragmeter.evaluation.summary import total, total_usage
 from ragmeter.judge.cache import Cache

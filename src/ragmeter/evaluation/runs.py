@@ -12,8 +12,7 @@ from ragmeter.config.profile import Profile
 from ragmeter.drift.probes import probe_index
 from ragmeter.errors import InputError, RagmeterError
 from ragmeter.evaluation.clients import Clients, check_reachable
-from ragmeter.evaluation.plan import Plan, RunConfig, configure, index_facts, planned_provenance
-from ragmeter.evaluation.resume import refuse_if_changed
+from ragmeter.evaluation.plan import Plan, RunConfig, configure, index_facts, planned_provenance, refuse_if_changed
 from ragmeter.evaluation.stages import Batch, Rows, run_stages, split_into_batches, steps_of
 from ragmeter.evaluation.summary import summarise
 from ragmeter.judge.client import merge_facts

@@ -12,9 +12,8 @@ from ragmeter.evaluation.clients import require_listening
 from ragmeter.evaluation.summary import total_usage
 from ragmeter.generate.checkpoint import Checkpoint, open_checkpoint
 from ragmeter.generate.documents import Corpus
-from ragmeter.generate.drafting import Attempt, Drafter
+from ragmeter.generate.drafting import Attempt, Drafter, Kind
 from ragmeter.generate.passages import Passages
-from ragmeter.generate.prompts import Kind
 from ragmeter.judge.budget import Budget
 from ragmeter.judge.cache import CACHE_FILE, Cache
 from ragmeter.judge.canary import current_epoch

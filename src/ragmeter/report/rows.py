@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from ragmeter.evaluation.thresholds import check_thresholds
+from ragmeter.evaluation.summary import check_thresholds
 from ragmeter.metrics.context_precision import supporting_sources
 from ragmeter.metrics.settings import ScoringSettings
 from ragmeter.models.comparisons import Comparison

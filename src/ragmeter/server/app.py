@@ -28,7 +28,7 @@ from starlette.routing import Mount, Route
 from starlette.types import ASGIApp
 
 from ragmeter.errors import CannotMeasure
-from ragmeter.server.address import Address, auth_string, listen
+from ragmeter.server.process import Address, auth_string, listen
 from ragmeter.utils.files import write_whole
 
 _SETTINGS = {

@@ -12,8 +12,7 @@ from urllib.parse import urlsplit
 import httpx
 
 from ragmeter.errors import CannotMeasure
-from ragmeter.server.address import Address, auth_string
-from ragmeter.server.process import ServerProcess
+from ragmeter.server.process import Address, ServerProcess, auth_string
 from ragmeter.utils.text import shorten
 
 

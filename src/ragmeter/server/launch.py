@@ -14,21 +14,20 @@ from ragmeter.server.connection import prefect_server, warm_up
 def launch(profile: Path, options: Options, *, resume: bool = False) -> Outcome:
     with suppress(OSError):  # `prefect_server` tries again, where a failure sends a notice
         warm_up()
-    from ragmeter.flows.failures import telling_of_failure
+    from ragmeter.flows.failures import notifying_of_failure
 
-    with telling_of_failure(profile, options):
+    with notifying_of_failure(profile, options):
         _check_and_load_models(profile, options, resume)  # before Prefect is imported, so bad input is refused quickly
-        from ragmeter.flows.evaluation import evaluate
+        from ragmeter.flows.evaluation import run_evaluation_flow
 
         with prefect_server():
-            return evaluate(str(profile.resolve()), options, resume)
+            return run_evaluation_flow(str(profile.resolve()), options, resume)
 
 
 def _check_and_load_models(profile: Path, options: Options, resume: bool) -> None:
     """The flow plans the run again, so this copy of a large golden set must not outlive the checks."""
     from ragmeter.evaluation.clients import open_local_judge, require_cluster
-    from ragmeter.evaluation.plan import configure
-    from ragmeter.evaluation.resume import plan_from_profile
+    from ragmeter.evaluation.plan import configure, plan_from_profile
     from ragmeter.evaluation.runs import check_run
     from ragmeter.judge.cache import CACHE_FILE, Cache
     from ragmeter.store.store import Store

@@ -26,13 +26,11 @@ from ragmeter.automation.readiness import ServedProfile
 from ragmeter.automation.rebuilds import newest
 from ragmeter.automation.states import RunState, StateName
 from ragmeter.errors import CannotMeasure
-from ragmeter.flows.deployed_run import SERVE_PID, notify_of_crash
 from ragmeter.flows.rebuild_runs import REBUILD_FLOW, STOPPED_LABEL, read_rebuilds
-from ragmeter.flows.states import prefect_state
-from ragmeter.server.address import Address, auth_string
+from ragmeter.flows.states import SERVE_PID, notify_of_crash, prefect_state
 from ragmeter.server.connection import connect
 from ragmeter.server.deployments import complete_form, deployments_of
-from ragmeter.server.process import LOG_FILE, ServerProcess
+from ragmeter.server.process import LOG_FILE, Address, ServerProcess, auth_string
 from ragmeter.utils.text import shorten
 
 _SECONDS_BETWEEN_POLLS = 2

@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ragmeter.stats.paired import Difference
+from ragmeter.stats.paired import Difference, holm
 from ragmeter.stats.planning import POWER, power_to_clear, power_to_show, smallest_size
 from ragmeter.stats.sample import TIE
-from ragmeter.stats.significance import holm
 
 COVERAGE_FLOOR = 0.95
 # At this power the interval is narrower than the gain worth having, so it cannot hold both that gain and 0.

@@ -11,7 +11,7 @@ from pydantic import JsonValue
 
 from ragmeter.errors import CannotMeasure
 from ragmeter.models.rows import Answer, Case, Finding, Level
-from ragmeter.sut.client import NO_FACTS, open_sut
+from ragmeter.sut.client import NO_FACTS, Sut
 from ragmeter.sut.reading import Reader, ReportedFailure, kind_of, merged_reply
 from ragmeter.sut.replies import BadReply, Document, Stream
 from ragmeter.sut.settings import SutSettings, preset_names, read_preset
@@ -32,9 +32,9 @@ _SHORTEST_PROSE = 40
 
 
 async def try_sut(settings: SutSettings, case: Case, facts: Mapping[str, JsonValue] = NO_FACTS) -> list[Finding]:
-    """Raises InputError where `open_sut` does."""
+    """Raises InputError where `Sut` does."""
     results: list[_Result]
-    async with aclosing(open_sut(settings, facts)) as sut:
+    async with aclosing(Sut(settings, facts)) as sut:
         try:
             answer, reply = await sut.exchange(case)
         except CannotMeasure as error:

@@ -14,23 +14,17 @@ from ragmeter.sut.http import HttpSystem, NotServed, Throttled, TransientError, 
 from ragmeter.sut.reading import Reader
 from ragmeter.sut.replies import BadReply, Document, Stream
 from ragmeter.sut.settings import Override, SutSettings
-from ragmeter.utils.limits import Limiter
-from ragmeter.utils.retries import GIVE_UP, backoff, with_retries
+from ragmeter.utils.limits import GIVE_UP, Limiter, backoff, with_retries
 from ragmeter.utils.text import printable, rough_tokens, shorten
 
 NO_FACTS: Mapping[str, JsonValue] = MappingProxyType({})
 _LONGEST_WAIT = 120.0
 
 
-def open_sut(settings: SutSettings, facts: Mapping[str, JsonValue] = NO_FACTS) -> "Sut":
-    """Sends nothing. Raises InputError for a missing secret, a function that is not there or a bad placeholder."""
-    return Sut(settings, facts)
-
-
 class Sut:
-    """Use it on one event loop."""
+    """Use it on one event loop. Making one sends nothing, and checks the secrets, the function and the placeholders."""
 
-    def __init__(self, settings: SutSettings, facts: Mapping[str, JsonValue]) -> None:
+    def __init__(self, settings: SutSettings, facts: Mapping[str, JsonValue] = NO_FACTS) -> None:
         kind = HttpSystem if settings.function is None else FunctionSystem
         self._settings = settings
         self._system = kind(settings, facts, Override())

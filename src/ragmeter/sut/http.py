@@ -17,7 +17,7 @@ from ragmeter.models.rows import Case
 from ragmeter.sut.replies import BadReply, Body, Document, Stream
 from ragmeter.sut.settings import Override, SutSettings
 from ragmeter.sut.template import case_values, fill, fill_text, placeholders
-from ragmeter.utils.retries import retry_after
+from ragmeter.utils.limits import retry_after
 from ragmeter.utils.settings import overlay
 from ragmeter.utils.text import printable, shorten
 

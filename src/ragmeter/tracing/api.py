@@ -17,7 +17,7 @@ from ragmeter.config.sections import LangfuseSettings
 from ragmeter.errors import CannotMeasure
 from ragmeter.models.rows import Finding
 from ragmeter.utils.concurrency import in_thread
-from ragmeter.utils.retries import retry_after
+from ragmeter.utils.limits import retry_after
 from ragmeter.utils.settings import HIDDEN
 from ragmeter.utils.text import printable, shorten
 

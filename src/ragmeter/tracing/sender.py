@@ -8,7 +8,7 @@ from ragmeter.tracing.api import Api, LangfuseError, Rejection
 from ragmeter.tracing.experiment import Item, Kind
 from ragmeter.tracing.otlp import export_request
 from ragmeter.tracing.outbox import Outbox
-from ragmeter.utils.retries import GIVE_UP, backoff, with_retries
+from ragmeter.utils.limits import GIVE_UP, backoff, with_retries
 
 # Langfuse shows what it has accepted after 15 to 30 s. Twice that without a sign means that it never came.
 INGESTION_LAG = 60.0

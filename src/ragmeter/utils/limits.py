@@ -1,11 +1,23 @@
-"""Keeps requests to one endpoint within its limits."""
+"""Keeps requests to one endpoint within its limits, and tries again those that fail."""
 
 import asyncio
+import math
+import random
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from email.utils import parsedate_to_datetime
+from typing import TypeVar, cast
+
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
 
 from ragmeter.utils.settings import Endpoint
+
+Result = TypeVar("Result")
+Error = TypeVar("Error", bound=Exception)
+
+GIVE_UP = math.inf
+_LONGEST_BACKOFF = 30.0
 
 
 class Limiter:
@@ -33,3 +45,45 @@ class Limiter:
     def _spacing(self, tokens: int) -> float:
         requests, budget = self._endpoint.requests_per_minute, self._endpoint.tokens_per_minute
         return max(60 / requests if requests else 0, 60 * tokens / budget if budget else 0)
+
+
+async def with_retries(
+    attempt: Callable[[], Awaitable[Result]],
+    *,
+    on: type[Error],
+    wait: Callable[[Error, int], float],
+    sleep: Callable[[float], Awaitable[None]] = asyncio.sleep,
+) -> Result:
+    """Calls the async function `attempt` again whenever it raises `on`.
+
+    `wait(error, retries_so_far)` returns the seconds to sleep first, or GIVE_UP to have the error raised.
+    """
+
+    def seconds(state: RetryCallState) -> float:
+        assert state.outcome is not None
+        return wait(cast(Error, state.outcome.exception()), state.attempt_number - 1)
+
+    retrying = AsyncRetrying(
+        retry=retry_if_exception_type(on),
+        wait=seconds,
+        stop=lambda state: state.upcoming_sleep == GIVE_UP,
+        sleep=sleep,
+        reraise=True,
+    )
+    return await retrying(attempt)
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """The seconds that a server asks for, in any of the three forms in use."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        with suppress(KeyError, ValueError):
+            if 0 <= (seconds := float(headers[name]) * unit) < float("inf"):
+                return seconds
+    with suppress(KeyError, ValueError):
+        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    return None
+
+
+def backoff(attempt: int) -> float:
+    """Seconds to wait after try number `attempt`, counted from 0. The jitter keeps callers from returning together."""
+    return min(_LONGEST_BACKOFF, 0.5 * 2.0**attempt) * random.uniform(0.75, 1.0)

@@ -14,8 +14,7 @@ from ragmeter.judge.interface import report_call
 from ragmeter.judge.llm.errors import ProviderError, parse_error
 from ragmeter.judge.settings import EmbeddingsSettings, LlmJudgeSettings
 from ragmeter.models.rows import Call
-from ragmeter.utils.limits import Limiter
-from ragmeter.utils.retries import GIVE_UP, backoff, retry_after, with_retries
+from ragmeter.utils.limits import GIVE_UP, Limiter, backoff, retry_after, with_retries
 from ragmeter.utils.text import encodable, printable, rough_tokens, shorten
 
 if TYPE_CHECKING:
