@@ -25,7 +25,6 @@ from ragmeter.store.unfinished import Workspace
 from ragmeter.tasks import evaluation as tasks
 from ragmeter.tasks import follow_up
 from ragmeter.tasks.artifacts import wait_with_progress
-from ragmeter.tasks.follow_up import notify
 from ragmeter.utils.progress import counting
 
 
@@ -77,7 +76,7 @@ def _follow_up(profile: Profile, home: Path, outcome: Outcome) -> Outcome:
         outcome = follow_up.detect_drift(profile, home, outcome)
     outcome = follow_up.compare_with_baseline(profile, home, outcome)
     if profile.notify:
-        outcome = notify(profile, home, outcome)
+        outcome = follow_up.notify(profile, home, outcome)
     if profile.langfuse:
         outcome = follow_up.send_to_langfuse(profile, home, outcome)
     outcome = follow_up.write_report(home, outcome)  # last, since it links to the traces

@@ -1,4 +1,4 @@
-"""The tasks from a profile to a stored run. Each wraps one function of `ragmeter.evaluation`."""
+"""The tasks from a profile to a stored run. The work is done in `ragmeter.evaluation`."""
 
 from collections.abc import Callable
 from pathlib import Path

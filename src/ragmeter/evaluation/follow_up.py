@@ -6,6 +6,7 @@ Each step takes the outcome so far and returns a new one. It reads the run from 
 import secrets
 import time
 from contextlib import aclosing, closing
+from itertools import chain
 
 from anyio.from_thread import start_blocking_portal
 
@@ -20,13 +21,13 @@ from ragmeter.judge.budget import Budget
 from ragmeter.judge.cache import CACHE_FILE, Cache
 from ragmeter.judge.canary import current_epoch, draw_sample, run_canary
 from ragmeter.judge.client import bare_judges
-from ragmeter.judge.interface import AskSupport, listening
+from ragmeter.judge.interface import listening
 from ragmeter.models.drift import CanaryResult
 from ragmeter.models.rows import Call
 from ragmeter.models.runs import Outcome, Run
 from ragmeter.store.deliveries import undelivered_runs
 from ragmeter.store.drift import drift_changes, has_monitoring_record, monitoring_changes
-from ragmeter.store.rows import each_row, run_call_changes
+from ragmeter.store.rows import has_verdicts, read_pages, run_call_changes
 from ragmeter.store.runs import run_changes
 from ragmeter.store.store import Store
 
@@ -58,16 +59,18 @@ def check_judge(profile: Profile, store: Store, outcome: Outcome) -> Outcome:
 
 def _canary(profile: Profile, store: Store, run: Run) -> CanaryResult | None:
     size, home = profile.drift.canary, store.home
-    if not (size and run.summary and any(row.verdicts for row in each_row(store, run.run_id))):
-        return None
+    with store.reading() as db:
+        if not (size and run.summary and has_verdicts(db, run.run_id)):
+            return None
+        sample = draw_sample(chain.from_iterable(read_pages(db, run.run_id)), size)
     budget = Budget(getattr(profile.judge, "max_cost", None), sum(usage.cost or 0 for usage in run.summary.usage))
 
-    async def ask(sample: list[AskSupport]) -> CanaryResult | None:
+    async def ask() -> CanaryResult | None:
         async with aclosing(bare_judges(profile.judge, budget=budget)[0]) as judge:
             return await run_canary(judge, current_epoch(home, profile.judge), sample, size, home)
 
     with start_blocking_portal() as loop:
-        return loop.call(ask, draw_sample(each_row(store, run.run_id), size))
+        return loop.call(ask)
 
 
 def _cache_id(profile: Profile, store: Store) -> str | None:

@@ -73,7 +73,7 @@ def prepare_run(
     config = configure(plan, store.home, run_id, save=save, cache=cache, answered=answered)
     index, notes = index_facts(plan), plan.notes()
     if kind == "run":
-        expected = {document for question in plan.questions for document in question.case.expected_ids}
+        expected = {document for case in plan.cases for document in case.expected_ids}
         probed = probe_index(plan.profile.index, expected, index)
         index, notes = index_facts(plan, probed.recorded()), notes + probed.notes()
     run = Run(

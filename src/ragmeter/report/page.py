@@ -28,14 +28,13 @@ from ragmeter.report.rows import RowDetailsBuilder
 from ragmeter.report.timeline import Timeline
 from ragmeter.report.wording import CAUSE_TITLES, Term, cause_sentence, explain, glossary, passes
 from ragmeter.store.database import Database
-from ragmeter.store.rows import end_position, read_rows
+from ragmeter.store.rows import end_position, read_pages
 from ragmeter.store.store import Store
 from ragmeter.utils.files import replacing
 from ragmeter.utils.formatting import Block, Table, figure, interval, percent
 from ragmeter.utils.text import count, printable
 
 _TEMPLATES = Path(__file__).with_name("templates")
-_ROWS_AT_ONCE = 500
 _CATEGORIES_DRAWN = 12
 _METRIC_COLUMNS = 4
 _COMMAND = re.compile(r"`(ragmeter [^`]*)`")
@@ -48,11 +47,10 @@ def write_report(store: Store, data: ReportData, path: Path) -> None:
     content = _content(data)
     # The charts are drawn before the database is opened, so that other processes wait only while rows are read.
     with replacing(path) as out, store.reading() as db, _without_gc():
-        size = end_position(db, data.run.run_id)
         for part in page.generate(
             **content,
-            has_rows=size > 0,
-            batches=_row_batches(db, data, size),
+            has_rows=end_position(db, data.run.run_id) > 0,
+            batches=_row_batches(db, data),
             script=Markup(script),
             style=Markup(style),
             script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
@@ -100,10 +98,9 @@ def _script_json(value: object) -> Markup:
     return Markup(to_json(value).decode().replace("<", "\\u003c"))
 
 
-def _row_batches(db: Database, data: ReportData, size: int) -> Iterator[Markup]:
-    run, builder = data.run, RowDetailsBuilder(db, data.run, data.comparison)
-    for start in range(0, size, _ROWS_AT_ONCE):
-        rows = read_rows(db, run.run_id, range(start, start + _ROWS_AT_ONCE))
+def _row_batches(db: Database, data: ReportData) -> Iterator[Markup]:
+    builder = RowDetailsBuilder(db, data.run, data.comparison)
+    for rows in read_pages(db, data.run.run_id):
         yield _script_json([builder.build(row) for row in rows])
 
 

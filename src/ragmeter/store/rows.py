@@ -1,6 +1,5 @@
 """Stores a run's rows, and reads them back: all of them, one question's, or the worst."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -9,7 +8,6 @@ from ragmeter.models.rows import Answer, Call, Case, Row
 from ragmeter.models.runs import Summary
 from ragmeter.store.database import Database, select
 from ragmeter.store.spool import Change
-from ragmeter.store.store import Store
 
 _TABLES = ("answers", "scores", "verdicts", "calls")
 _ROWS_IN_A_PAGE = 500
@@ -93,14 +91,14 @@ def read_rows(db: Database, run_id: str, positions: range = range(2**31 - 1)) ->
     return rows
 
 
-def each_row(store: Store, run_id: str) -> Iterator[Row]:
-    """A completed run's rows, read a page at a time, so that a large run is never in memory whole."""
-    for start in itertools.count(0, _ROWS_IN_A_PAGE):
-        with store.reading() as db:
-            rows = read_rows(db, run_id, range(start, start + _ROWS_IN_A_PAGE))
-        yield from rows
-        if len(rows) < _ROWS_IN_A_PAGE:
-            return
+def read_pages(db: Database, run_id: str) -> Iterator[list[Row]]:
+    """A run's rows, some hundreds at a time, so that a large run is never in memory whole."""
+    for start in range(0, end_position(db, run_id), _ROWS_IN_A_PAGE):
+        yield read_rows(db, run_id, range(start, start + _ROWS_IN_A_PAGE))
+
+
+def has_verdicts(db: Database, run_id: str) -> bool:
+    return bool(select(db, "SELECT 1 FROM stored.verdicts WHERE run_id = ? LIMIT 1", run_id))
 
 
 def read_case_rows(db: Database, run_id: str, case_id: str) -> list[Row]:

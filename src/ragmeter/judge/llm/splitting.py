@@ -66,8 +66,8 @@ def shorter(request: Request[Any]) -> Split | None:
     else:
         return None  # a rating is of the whole, and ratings of parts do not add up to it
     # Earlier turns only help to read the question, so the oldest can go.
-    recent = partial(_variants, request, "history", request.history[(len(request.history) + 1) // 2 :])
-    options.append((sum(len(turn.content) for turn in request.history), lambda: Split(recent(), lambda reply: reply)))
+    recent = _variants(request, "history", request.history[(len(request.history) + 1) // 2 :])
+    options.append((sum(len(turn.content) for turn in request.history), lambda: Split(recent, lambda reply: reply)))
     size, split = max(options, key=lambda option: option[0])
     return split() if size >= max(_SHORTEST_TO_HALVE, len(request.question) // 4) else None
 
